@@ -1,0 +1,26 @@
+"""Occupancy and presence models for surveys that miss species and misreport them."""
+
+import jax
+
+jax.config.update("jax_enable_x64", True)
+
+from jaxocc import datasets, kernels, plot
+from jaxocc.analysis.comparison import compare
+from jaxocc.data.surveys import Surveys
+from jaxocc.errors import DataWarning, InputError, Problem
+from jaxocc.inference.fit import Fit
+from jaxocc.inference.fitting import fit, fit_many
+from jaxocc.inference.simulation import simulate
+from jaxocc.kernels import (
+    Bernoulli,
+    Categorical,
+    catch_probability,
+    presence_log_odds,
+    presence_probability,
+    richness_distribution,
+)
+from jaxocc.models.component import Spec, column, parameter
+from jaxocc.models.likelihood import likelihood
+from jaxocc.models.observations import ConfirmedDetections, Detection, FalsePositives, Observation
+from jaxocc.models.occupancy import Occupancy
+from jaxocc.models.states import Dynamic, State, Static

@@ -1,0 +1,1 @@
+"""Tables in, checked arrays out. Nothing here knows about a model."""

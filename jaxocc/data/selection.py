@@ -1,0 +1,214 @@
+"""The visits that a fit uses, and their covariates by site, season and visit."""
+
+import hashlib
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxocc.data.columns import MISSING, is_number, listing, run_starts, show
+from jaxocc.data.layout import Layout, Level
+from jaxocc.data.surveys import Surveys, season_column
+from jaxocc.errors import DataWarning, InputError
+
+Need = tuple[Level, str]  # a column, and the level at which a model reads it
+
+
+class Selection:
+    """The surveyed visits that have every needed covariate.
+
+    A model reads one table for each level: a row for each site, each site and season, each site
+    and transition, or each visit. `keep_unsurveyed` also keeps the sites that have no such visit
+    but do have their covariates, which prediction needs and fitting does not.
+    """
+
+    def __init__(self, surveys: Surveys, needs: Iterable[Need], keep_unsurveyed: bool = False) -> None:
+        if not isinstance(surveys, Surveys):
+            raise InputError(
+                f"Expected Surveys, but got {type(surveys).__name__}. "
+                "Build them with Surveys.from_long or Surveys.from_wide."
+            )
+        if len(surveys.species) > 1:
+            raise InputError(
+                f"These surveys hold {len(surveys.species)} species. Choose one, as in "
+                f"surveys.of({show(surveys.species[0])})."
+            )
+        self.surveys = surveys
+        self.n_seasons = len(surveys.seasons)
+        self.notes: list[str] = []
+        self.shared: dict[Any, Any] = {}  # work that several models on these rows can reuse
+        needs = dict.fromkeys(needs)
+        if any(surveys.column(name).name == surveys.names.y for _, name in needs):
+            raise InputError(f"The response {show(surveys.names.y)} cannot be a covariate.")
+        self._sources = {need: self._source(*need) for need in needs if need[0] != "visit"}
+
+        site_of_row = surveys.cells // self.n_seasons
+        usable = made = ~np.isnan(surveys.y)
+        self.lacking: dict[str, int] = {}
+        complete = np.ones(len(surveys.sites), bool)
+        for level, name in needs:
+            if level == "visit":
+                gaps = _blank(surveys.column(name))
+            elif self._is_seasonal(name) and level != "site":
+                continue
+            else:
+                absent = self._sources[level, name].reshape(len(complete), -1) < 0
+                complete &= ~absent.any(1)
+                gaps = absent.all(1)[site_of_row]
+            if count := int(np.count_nonzero(made & gaps)):
+                self.lacking[name] = max(count, self.lacking.get(name, 0))
+                usable = usable & ~gaps
+        self.rows = np.flatnonzero(usable)
+        self.left_out = np.flatnonzero(made & ~usable)
+        if not len(self.rows) and not keep_unsurveyed:
+            reason = f"has a value in {listing(self.lacking)}" if self.lacking else "has a response"
+            raise InputError(f"No visit {reason}.")
+
+        kept = np.bincount(site_of_row[usable], minlength=len(complete)) > 0
+        self.site_rows = np.flatnonzero(kept | complete if keep_unsurveyed else kept)
+        self.sites = surveys.sites[self.site_rows]
+        renumber = np.zeros(len(complete), np.int64)
+        renumber[self.site_rows] = np.arange(len(self.sites))
+        site_codes, season_codes = np.divmod(surveys.cells[self.rows], self.n_seasons)
+        self.cells = renumber[site_codes] * self.n_seasons + season_codes
+        self.y = surveys.y[self.rows]
+        self.layout = Layout(self.cells, len(self.sites), self.n_seasons)
+
+    def warn(self, stacklevel: int = 3) -> None:
+        """Tell the caller of a public verb about any visits that were left out."""
+        if self.lacking:
+            warnings.warn(self.omission(), DataWarning, stacklevel=stacklevel)
+
+    def omission(self) -> str:
+        counts = ", ".join(f"{show(name)} in {count:,}" for name, count in self.lacking.items())
+        return (
+            f"{len(self.left_out):,} surveyed visits were left out for lack of a covariate "
+            f"({counts}). The fit lists them in `dropped`."
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two selections when their likelihoods are of the same observations."""
+        sites = pd.util.hash_array(self.sites.astype(str).to_numpy(object))
+        seasons = pd.util.hash_array(self.surveys.seasons.astype(str).to_numpy(object))
+        visits = pd.util.hash_array(self.surveys.frame[self.surveys.names.visit].to_numpy()[self.rows])
+        site_codes, season_codes = np.divmod(self.cells, self.n_seasons)
+        parts = pd.DataFrame({0: sites[site_codes], 1: seasons[season_codes], 2: visits, 3: self.y})
+        rows = np.sort(pd.util.hash_pandas_object(parts, index=False).to_numpy())
+        return hashlib.sha256(rows.tobytes()).hexdigest()
+
+    def keys(self, level: Level) -> pd.DataFrame:
+        """The site, season and visit of each row in the level's table."""
+        if level == "model":
+            return pd.DataFrame(index=range(1))
+        if level == "visit":
+            sites, seasons = np.divmod(self.cells, self.n_seasons)
+        else:
+            sites, seasons = np.divmod(np.arange(self.layout.size(level)), self._steps(level))
+        keys = {"site": self.sites[sites]}
+        if level != "site":
+            keys["season"] = self.surveys.seasons[seasons]
+        if level == "visit":
+            keys["visit"] = self.surveys.frame[self.surveys.names.visit].array[self.rows]
+            return pd.DataFrame(keys, index=self.surveys.frame.index[self.rows])
+        return pd.DataFrame(keys)
+
+    def table(self, level: Level, columns: Sequence[str]) -> pd.DataFrame:
+        """These columns at one level, under the labels of the rows that they came from."""
+        if not columns:
+            return pd.DataFrame(index=pd.RangeIndex(self.layout.size(level)))
+        values: dict[str, Any] = {}
+        frame, rows = self.surveys.frame, self.rows
+        if level == "visit" and len(rows) == len(frame):
+            return pd.DataFrame({name: self.surveys.column(name) for name in columns}, copy=False)
+        for name in columns:
+            if level == "visit":
+                values[name] = self.surveys.column(name).array[rows]
+            else:
+                values[name], rows = self._gather(level, name)
+        return pd.DataFrame(values, index=frame.index[rows], copy=False)
+
+    def _steps(self, level: Level) -> int:
+        return {"season": self.n_seasons, "transition": self.n_seasons - 1}.get(level, 1)
+
+    def _is_seasonal(self, name: str) -> bool:
+        """Whether the column has a value for each season that holds for all sites."""
+        column = self.surveys.column(name).name
+        return column == self.surveys.names.season or column in self.surveys.season_covariates
+
+    def _gather(self, level: Level, name: str) -> tuple[Any, np.ndarray]:
+        """A column by site or by site and season, and the rows that it came from."""
+        surveys, steps = self.surveys, self._steps(level)
+        rows = self._sources[level, name].reshape(len(surveys.sites), -1)[self.site_rows].ravel()
+        seasons = np.tile(np.arange(steps), len(self.sites))
+        if name in surveys.season_covariates:
+            values = surveys.season_covariates[name].array[seasons]
+            missing = pd.isna(values)
+        elif self._is_seasonal(name):
+            return season_column(surveys.seasons, seasons), rows
+        else:
+            values, missing = surveys.column(name).array[rows], rows < 0
+        if missing.any():
+            site, season = divmod(int(np.argmax(missing)), steps)
+            raise InputError(
+                f"Column {show(name)} changes by season, but site {show(self.sites[site])} has no "
+                f"value for season {show(surveys.seasons[season])}. Add a row that holds it, with "
+                "the response blank, or give values that all sites share as `season_covariates`."
+            )
+        return values, rows
+
+    def _source(self, level: Level, name: str) -> np.ndarray:
+        """For each site, and season if the level has them, a row that holds the column, or -1."""
+        surveys, n_seasons, steps = self.surveys, self.n_seasons, self._steps(level)
+        column = surveys.column(name)
+        if level == "model":
+            raise InputError(f"A parameter of the whole model cannot depend on {show(name)}.")
+        if self._is_seasonal(name):
+            if level == "site" and n_seasons > 1 and name not in surveys.season_covariates:
+                raise InputError(f"A parameter with one value a site cannot depend on {show(name)}.")
+            return np.zeros((len(surveys.sites), steps), np.int64)
+
+        rows = np.flatnonzero(~_blank(column))
+        values = (column.to_numpy() if is_number(column) else pd.factorize(column)[0])[rows]
+        cells = surveys.cells[rows]
+        sites = cells // n_seasons
+        changes = np.flatnonzero((values[1:] != values[:-1]) & (sites[1:] == sites[:-1]))
+        source = np.full((len(surveys.sites), n_seasons), -1)
+        if not len(changes):
+            starts = run_starts(sites)
+            source[sites[starts]] = rows[starts, None]
+            return source[:, :steps]
+
+        starts = run_starts(cells)
+        source.ravel()[cells[starts]] = rows[starts]
+        conflicts = changes[cells[changes] == cells[changes + 1]]
+        unit = "a site in a season" if level != "site" else "a site"
+        if level == "site" and not len(conflicts):
+            # A column that changes at most sites is seasonal. A change at a few is a mistake.
+            revisited = np.count_nonzero((source >= 0).sum(1) > 1)
+            if 2 * len(np.unique(sites[changes])) <= revisited:
+                conflicts = changes
+            self.notes.append(f"{show(name)} changes by season; its first season stands for the site.")
+        if len(conflicts):
+            first, second = rows[conflicts[0]], rows[conflicts[0] + 1]
+            raise InputError(
+                f"Column {show(name)} must have one value for {unit}, but has "
+                f"{show(column.iloc[first])} at {surveys.describe(first)} and "
+                f"{show(column.iloc[second])} at {surveys.describe(second)}."
+            )
+        return source[:, :steps]
+
+
+def _blank(column: pd.Series) -> np.ndarray:
+    """Missing values: NaN, or text that is empty or a mark such as "-"."""
+    if is_number(column) or column.dtype.kind in "mM":
+        return column.isna().to_numpy()
+    codes, distinct = pd.factorize(column)
+    text = distinct.astype(str).str.strip().str.casefold()
+    marks = text.isin(MISSING)
+    if pd.to_numeric(text[~marks], errors="coerce").isna().any():
+        marks = text == ""  # among names, NA or - may be a name
+    return np.append(marks, True)[codes]

@@ -1,0 +1,1 @@
+"""Estimation and its results. Nothing here knows a particular model."""

@@ -1,0 +1,213 @@
+"""The questions that any estimated model answers, however its uncertainty is held."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxocc.data.columns import no_such, require
+from jaxocc.data.surveys import Surveys
+from jaxocc.errors import InputError, Problem
+from jaxocc.inference.randomness import seeds
+from jaxocc.inference.summary import Summary
+from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.links import LOGIT, Link
+from jaxocc.models.model import Model
+
+CHUNK = 100_000  # rows predicted at once
+
+Table = dict[str, np.ndarray]  # estimate, se, lower and upper
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates(ABC):
+    """A likelihood with estimates of its coefficients. `problems` is empty when all is well."""
+
+    likelihood: Likelihood
+    theta: np.ndarray
+    problems: list[Problem]
+
+    @abstractmethod
+    def _linear(self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float) -> Table:
+        """Summarise link.inverse(theta[part] @ rows + offset)."""
+
+    @abstractmethod
+    def _summarise(
+        self, function: Callable[[np.ndarray], np.ndarray], link: Link, level: float, noise: Any = 0.0
+    ) -> Table:
+        """Summarise a function of theta, to which independent noise of this variance is added."""
+
+    @abstractmethod
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        """`coef` with limits at any level."""
+
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @property
+    def model(self) -> Model:
+        return self.likelihood.model
+
+    @property
+    def surveys(self) -> Surveys:
+        return self.likelihood.selection.surveys
+
+    @property
+    def n_sites(self) -> int:
+        """The sites with at least one visit in the fit."""
+        return len(self.likelihood.selection.sites)
+
+    @property
+    def n_params(self) -> int:
+        """Coefficients that were estimated, less any that are exact copies of others."""
+        return self.likelihood.size
+
+    @property
+    def dropped(self) -> pd.DataFrame:
+        """The surveyed visits that were left out for lack of a covariate."""
+        return self.surveys.frame.iloc[self.likelihood.selection.left_out]
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Assumptions and omissions that a reader should know of."""
+        selection = self.likelihood.selection
+        omission = [selection.omission()] if selection.lacking else []
+        return [*self.model.notes(selection), *selection.notes, *omission]
+
+    @cached_property
+    def coef(self) -> pd.DataFrame:
+        """Coefficients on the link scale with 95% limits, by parameter and term."""
+        return self.coefficients()
+
+    def predict(
+        self, parameter: str, newdata: pd.DataFrame | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A parameter on its own scale, for each row of `newdata` or else of the fitted data."""
+        if parameter not in self.likelihood.predictors:
+            raise no_such("parameter", parameter, self.likelihood.predictors)
+        predictor, described = self.likelihood.predictors[parameter], self.model.parameters[parameter]
+        selection, part = self.likelihood.selection, self.likelihood.parts[parameter]
+        if newdata is None:
+            keys = selection.keys(predictor.level)
+            newdata = selection.table(predictor.level, predictor.design.columns)
+        else:
+            newdata = self._with_aliases(newdata)
+            require(newdata, predictor.design.columns)
+            keys = newdata[[]]
+        chunks = []
+        for start in range(0, len(newdata), CHUNK):
+            rows, offset, estimable = predictor.rows(newdata.iloc[start : start + CHUNK])
+            table = self._linear(rows, offset, part, described.link, checked_level(level))
+            chunks.append({name: np.where(estimable, values, np.nan) for name, values in table.items()})
+        table = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        if described.formula is None:  # exactly as given, not after a trip through the link
+            table |= dict.fromkeys(("estimate", "lower", "upper"), np.full(len(keys), described.spec))
+        return keys.assign(**table)
+
+    def _with_aliases(self, newdata: pd.DataFrame) -> pd.DataFrame:
+        require(newdata, ())
+        names = {role: getattr(self.surveys.names, role) for role in ("site", "season", "visit")}
+        return newdata.assign(
+            **{role: newdata[name] for role, name in names.items() if name in newdata and role not in newdata}
+        )
+
+    def states(self, surveys: Surveys | None = None, level: float = 0.95) -> pd.DataFrame:
+        """P(occupied) for each site and season, given the site's whole history.
+
+        The limits show how far that probability moves with the uncertain coefficients. With
+        `surveys`, it is for those sites and their own histories.
+        """
+        likelihood = self._on(surveys)
+
+        def smoothed(theta: np.ndarray) -> np.ndarray:
+            return likelihood.each_site("occupancy", "season", theta)["smoothed"]
+
+        table = self._summarise(smoothed, LOGIT, checked_level(level))
+        keys = likelihood.selection.keys("season")
+        return keys.assign(probability=table["estimate"], lower=table["lower"], upper=table["upper"])
+
+    def _on(self, surveys: Surveys | None) -> Likelihood:
+        """The likelihood of other surveys, or of the fitted ones with their unsurveyed sites."""
+        if surveys is None and self.n_sites == len(self.surveys.sites):
+            return self.likelihood
+        if surveys is not None:
+            selection = select([self.model], surveys, keep_unsurveyed=True)
+            selection.warn(stacklevel=4)
+            return Likelihood.bind(self.model, selection, like=self.likelihood)
+        fitted = np.full(len(self.surveys.frame), np.nan)
+        fitted[self.likelihood.selection.rows] = self.likelihood.selection.y
+        try:
+            return self._on(self.surveys.with_response(fitted))
+        except InputError:  # an unsurveyed site has a level or a value that the fit never saw
+            return self.likelihood
+
+    def trend(self, level: float = 0.95) -> pd.DataFrame:
+        """Occupancy by season, averaged over the surveyed sites.
+
+        `projected` follows from the coefficients alone, and speaks for sites like these.
+        `smoothed` is the share of these very sites that was occupied, given their histories, so its
+        limits also carry the doubt about each site's state.
+        """
+        seasons = self.surveys.seasons.rename("season")
+
+        def by_site(theta: np.ndarray) -> np.ndarray:
+            chances = self.likelihood.each_site("occupancy", "season", theta)
+            return np.stack([chances["projected"], chances["smoothed"]]).reshape(2, -1, len(seasons))
+
+        chances = by_site(self.theta)
+        noise = (chances * (1 - chances)).mean(1) / self.n_sites * np.array([[0], [1]])
+        table = self._summarise(lambda theta: by_site(theta).mean(1), LOGIT, checked_level(level), noise)
+        columns = {
+            kind + suffix: table[name][row]
+            for row, kind in enumerate(("projected", "smoothed"))
+            for name, suffix in (("estimate", ""), ("lower", "_lower"), ("upper", "_upper"))
+        }
+        return pd.DataFrame(columns, index=seasons)
+
+    def _thetas(self, count: int, seed: int) -> np.ndarray:
+        """The coefficients behind each of `count` simulations."""
+        return np.tile(self.theta, (count, 1))
+
+    def draw_states(self, draws: int = 1, seed: int | None = None) -> np.ndarray:
+        """Joint draws of each site's states given its history, shaped (draws, sites, seasons).
+
+        Sites are in the order of `states()`.
+        """
+        likelihood, (first, *others) = self._on(None), seeds(seed, draws + 1)
+        paths = [
+            likelihood.each_site("trajectory", "season", theta, each)
+            for theta, each in zip(self._thetas(draws, first), others, strict=True)
+        ]
+        return np.reshape(paths, (draws, -1, len(self.surveys.seasons)))
+
+    def summary(self) -> Summary:
+        """The model, its coefficients and its problems, as text or in a notebook."""
+        selection = self.likelihood.selection
+        seasons = f"{selection.n_seasons} seasons, " if selection.n_seasons > 1 else ""
+        size = f"{self.n_sites:,} sites, {seasons}{len(selection.rows):,} visits"
+        tables = {"Coefficients (link scale, 95% limits)": self.coef}
+        constant = {
+            name: self.predict(name, pd.DataFrame(index=[0])).iloc[0]
+            for name, each in self.likelihood.predictors.items()
+            if each.design.terms == ("Intercept",) and each.pinned is None
+        }
+        if constant:
+            tables["Constant parameters (own scale)"] = pd.DataFrame(constant).T
+        lists = {"Problems": list(self.problems), "Notes": self.notes}
+        return Summary(self.model.label(), [size, self._headline()], tables, lists)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def checked_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, but is {level}.")
+    return level

@@ -1,0 +1,108 @@
+"""The result of maximum likelihood, with Wald and delta-method intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxocc.inference.diagnosis import moves_along
+from jaxocc.inference.estimates import Estimates, Table, checked_level
+from jaxocc.models.links import IDENTITY, Link
+
+NEAR_EDGE = 1e-9  # closer than this to 0 or 1, rounding error swamps the link scale
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Estimates):
+    """A model at its maximum likelihood.
+
+    A quantity that lies on a boundary, or that the data do not determine, has NaN for its standard
+    error and limits. The others treat any boundary estimate as known.
+    """
+
+    loglik: float
+    converged: bool
+    root: np.ndarray  # the covariance of theta is root @ root.T
+    flat: np.ndarray  # orthonormal directions in which the likelihood does not change
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        """AIC corrected for a sample of `n_sites`."""
+        return self.aic + small_sample_penalty(self.n_params, self.n_sites)
+
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        to_terms = self.likelihood.to_terms
+        table = self._linear(to_terms.T, 0.0, slice(None), IDENTITY, checked_level(level))
+        aliased = np.concatenate([each.aliases.any(1) for each in self.likelihood.predictors.values()])
+        for name in table:
+            table[name][~to_terms.any(1) if name == "estimate" else aliased] = np.nan
+        return pd.DataFrame(table, index=self.likelihood.index)
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """The covariance of the coefficients in `coef`."""
+        root = self.likelihood.to_terms @ self.root
+        root[self.coef["se"].isna()] = np.nan
+        return pd.DataFrame(root @ root.T, self.likelihood.index, self.likelihood.index)
+
+    def _linear(self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float) -> Table:
+        error = np.linalg.norm(self.root[part].T @ rows, axis=0)
+        error[moves_along(self.flat[part], rows)] = np.nan
+        return _wald(self.theta[part] @ rows + offset, error, link, level)
+
+    def _summarise(
+        self, function: Callable[[np.ndarray], np.ndarray], link: Link, level: float, noise: Any = 0.0
+    ) -> Table:
+        # Differences of the function itself give the delta method without compiling a derivative.
+        def inside(values: np.ndarray) -> np.ndarray:
+            return np.clip(values, link.lower + NEAR_EDGE, link.upper - NEAR_EDGE)
+
+        estimate = function(self.theta)
+        centre = link(inside(estimate))
+
+        def slope(direction: np.ndarray, step: float) -> np.ndarray:
+            return (link(inside(function(self.theta + step * direction))) - centre) / step
+
+        variance = noise / link.slope(centre) ** 2 + np.zeros_like(centre)
+        for direction in self.root.T:
+            variance += slope(direction, 1e-5) ** 2
+        scale = np.sqrt(variance) if link is IDENTITY else 1.0
+        for direction in self.flat.T:
+            variance = np.where(np.abs(slope(direction, 1e-3)) > 1e-2 * scale, np.nan, variance)
+        if self.flat.size:  # an estimate of exactly 0 or 1 may be certain, or due to the boundary
+            elsewhere = function(self.theta - self.flat @ (self.flat.T @ self.theta))
+            at_edge = inside(estimate) != estimate
+            variance = np.where(at_edge & (np.abs(elsewhere - estimate) > 1e-6), np.nan, variance)
+        table = _wald(centre, np.sqrt(variance), link, level)
+        table["lower"] = np.minimum(table["lower"], estimate)
+        table["upper"] = np.maximum(table["upper"], estimate)
+        return table | {"estimate": estimate}
+
+    def _headline(self) -> str:
+        return (
+            f"Log-likelihood {self.loglik:.3f} with {self.n_params} coefficients; "
+            f"AIC {self.aic:.2f}, AICc {self.aicc:.2f} (n = {self.n_sites:,})"
+        )
+
+
+def _wald(centre: np.ndarray, error: np.ndarray, link: Link, level: float) -> Table:
+    reach = NormalDist().inv_cdf((1 + level) / 2) * error
+    return {
+        "estimate": link.inverse(centre),
+        "se": error * link.slope(centre),
+        "lower": link.inverse(centre - reach),
+        "upper": link.inverse(centre + reach),
+    }
+
+
+def small_sample_penalty(n_params: float, n: float) -> float:
+    """What AICc adds to AIC; infinite if there are too few sites for so many coefficients."""
+    spare = n - n_params - 1
+    return 2 * n_params * (n_params + 1) / spare if spare > 0 else np.inf

@@ -1,0 +1,122 @@
+"""Maximum likelihood for one model or many."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from jaxocc.data.columns import show
+from jaxocc.errors import InputError, Problem
+from jaxocc.inference.curvature import Optimum
+from jaxocc.inference.diagnosis import diagnose
+from jaxocc.inference.fit import Fit
+from jaxocc.inference.search import Climber, Search, drive, search
+from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.model import Model
+
+
+def fit(model: Model, surveys: Any, *, starts: int | None = None, seed: int = 0) -> Fit:
+    """Maximise the likelihood of a model.
+
+    By default there are as many starts as the likelihood turns out to need. `starts` asks for a
+    set number instead, and `seed` chooses the random ones. Look at the fit's `problems`.
+    """
+    return _fit_all([model], surveys, starts, seed)[0]
+
+
+@overload
+def fit_many(
+    models: Mapping[Any, Model], surveys: Any, *, starts: int | None = None, seed: int = 0
+) -> dict[Any, Fit]: ...
+@overload
+def fit_many(
+    models: Sequence[Model], surveys: Any, *, starts: int | None = None, seed: int = 0
+) -> list[Fit]: ...
+def fit_many(models: Iterable[Any], surveys: Any, *, starts: int | None = None, seed: int = 0) -> Any:
+    """Fit models to the same visits, so that they can be compared: a list, or a mapping by name.
+
+    A visit that lacks a covariate of any model is left out of all. No fit ends below that of
+    another model that is nested in it.
+    """
+    if isinstance(models, Mapping):
+        return dict(zip(models, _fit_all(list(models.values()), surveys, starts, seed), strict=True))
+    if isinstance(models, Model):
+        raise InputError("fit_many takes a list of models. For one model, use fit.")
+    return _fit_all(list(models), surveys, starts, seed)
+
+
+def _fit_all(models: list[Model], surveys: Any, starts: int | None, seed: int) -> list[Fit]:
+    if starts is not None and starts < 1:
+        raise InputError(f"starts must be at least 1, but is {starts}.")
+    if not models:
+        return []
+    selection = select(models, surveys)
+    likelihoods = [Likelihood.bind(model, selection) for model in models]
+    selection.warn(stacklevel=4)
+    optima = drive([search(likelihood, starts, seed) for likelihood in likelihoods])
+    _lift_above_nested(likelihoods, optima)
+    return drive([conclude(*pair) for pair in zip(likelihoods, optima, strict=True)])
+
+
+def _lift_above_nested(likelihoods: list[Likelihood], optima: list[Optimum]) -> None:
+    """Climb again from the optimum of any nested model that ended higher."""
+    spans: dict[tuple[int, int], bool] = {}
+
+    def contains(larger: Likelihood, smaller: Likelihood) -> bool:
+        if larger.structure != smaller.structure or larger.size < smaller.size:
+            return False
+        for name, predictor in larger.predictors.items():
+            other = smaller.predictors[name]
+            if (key := (id(predictor), id(other))) not in spans:
+                spans[key] = predictor.spans(other)
+            if not spans[key]:
+                return False
+        return True
+
+    def lift(likelihood: Likelihood, optimum: Optimum) -> Search[Optimum]:
+        higher = [
+            likelihood.nearest(other.values(reached.theta))
+            for other, reached in zip(likelihoods, optima, strict=True)
+            if reached.loglik > optimum.loglik + 1e-6 and contains(likelihood, other)
+        ]
+        if not higher:
+            return optimum
+        climber = Climber(likelihood)
+        outcomes = yield from climber.explore([climber.run(start) for start in higher])
+        return (yield from climber.improve(optimum, outcomes))
+
+    for _ in likelihoods[1:]:
+        lifted = drive([lift(*pair) for pair in zip(likelihoods, optima, strict=True)])
+        if lifted == optima:
+            break
+        optima[:] = lifted
+
+
+def conclude(likelihood: Likelihood, optimum: Optimum) -> Search[Fit]:
+    """The fit at an optimum, with its problems."""
+    if not optimum.loglik > -1e20:
+        raise _impossible(likelihood, optimum.theta)
+    problems = diagnose(likelihood, optimum) + (yield from _rivalry(likelihood, optimum))
+    return Fit(
+        likelihood, optimum.theta, problems, optimum.loglik, optimum.is_converged, optimum.root, optimum.flat
+    )
+
+
+def _rivalry(likelihood: Likelihood, optimum: Optimum) -> Search[list[Problem]]:
+    """The model's own warning, if its simpler rival fits about as well."""
+    if (named := likelihood.model.rival(likelihood.selection)) is None:
+        return []
+    climber = Climber(likelihood.of(named[0]))
+    (outcome,) = yield [climber.run(climber.constant())]
+    # The margin is near the 99th percentile of the gain that extra coefficients give by chance.
+    margin = likelihood.size - climber.likelihood.size + 2.5
+    return [named[1]] if optimum.loglik - outcome.loglik < margin else []
+
+
+def _impossible(likelihood: Likelihood, theta: np.ndarray) -> InputError:
+    impossible = ~(likelihood.each_site("site_loglik", "site", theta) > -1e20)
+    site = likelihood.selection.sites[np.argmax(impossible)]
+    return InputError(
+        f"The history of site {show(site)} is impossible under {likelihood.model.label()}, as are "
+        f"{impossible.sum() - 1} others. Check its responses and the model's fixed values."
+    )

@@ -1,0 +1,169 @@
+"""The compiled maximiser: optax's L-BFGS, then the curvature, from one gradient program.
+
+Compiling costs a hundred times more than a typical fit. So the likelihood appears once in the
+loop, and everything that differs between formulas, starts and constraints is an argument.
+"""
+
+import functools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from jaxocc.models.likelihood import Blocks, Likelihood, loglik_and_gradient
+from jaxocc.models.model import Model
+
+LONGEST_STEP = 2.0  # on the link scale; longer ones land on plateaus where gradients vanish
+PROBE = 1e-7  # the step over which gradients are differenced for the curvature
+MOST_TRIALS = 20  # in one line search
+
+
+class Run(NamedTuple):
+    """A climb from `start` within the span of `basis`, whose columns are about one standard error."""
+
+    likelihood: Likelihood
+    start: np.ndarray
+    basis: np.ndarray
+    tolerance: float = 1e-8  # stop when the log-likelihood promises to rise by less than this
+    curvature: bool = False
+    budget: int = 1000  # evaluations
+
+
+class Outcome(NamedTuple):
+    theta: np.ndarray
+    loglik: float
+    gradient: np.ndarray
+    information: np.ndarray  # minus the Hessian; empty unless the run asked for it
+    evaluations: int
+
+
+class _Climb(NamedTuple):
+    position: Array
+    loss: Array
+    gradient: Array  # of the loss, in slots
+    direction: Array
+    slope: Array
+    bracket: Array  # step lengths: known too short, next to try, known too long
+    trials: Array
+    memory: Any
+    evaluations: Array
+    climbing: Array
+    probed: Array
+    differences: Array
+
+
+def _climb(
+    structure: Model, groups: Blocks, origin: Array, basis: Array, probes: Array, settings: Array
+) -> tuple[Array, Array, Array]:
+    tolerance, budget, n_probes = settings
+    lbfgs = optax.scale_by_lbfgs(memory_size=MEMORY)
+
+    def turn(state: _Climb, position: Array, loss: Array, gradient: Array) -> _Climb:
+        """Accept a point, and ask optax for the next direction."""
+        pull, memory = gradient @ basis, state.memory
+        # A step along which the loss is not convex must not enter the memory.
+        convex = (position - memory.params) @ (pull - memory.updates) > 0
+        memory = memory._replace(
+            params=jnp.where(convex, memory.params, position),
+            updates=jnp.where(convex, memory.updates, pull),
+        )
+        descent, memory = lbfgs.update(pull, memory, position)
+        slope = -descent @ pull
+        longest = LONGEST_STEP / jnp.linalg.norm(basis @ descent)
+        return state._replace(
+            position=position,
+            loss=loss,
+            gradient=gradient,
+            direction=-descent,
+            slope=slope,
+            bracket=jnp.stack([0, jnp.minimum(1, longest), longest]),
+            trials=jnp.zeros_like(state.trials),
+            memory=memory,
+            climbing=-slope > tolerance,
+        )
+
+    def step(state: _Climb) -> _Climb:
+        short, length, long = state.bracket
+        position = state.position + jnp.where(state.climbing, length, 0) * state.direction
+        probe = PROBE * ((jnp.arange(len(origin)) == probes[state.probed]) & ~state.climbing)
+        loglik, score = loglik_and_gradient(structure, origin + basis @ position + probe, groups)
+        loss, gradient = -loglik, -score
+
+        # The weak Wolfe conditions, allowing for rounding error in the loss.
+        slope = gradient @ basis @ state.direction
+        allowed = state.loss + 1e-4 * length * state.slope + 1e-14 * jnp.abs(state.loss)
+        lower = (loss <= allowed) & jnp.isfinite(slope)
+        steep = (slope < 0.9 * state.slope) & (length < 0.9 * long) & (state.trials < 8)
+        accept = state.climbing & ((lower & ~steep) | (state.evaluations == 0))
+        parabola = -state.slope * length**2 / (2 * (loss - state.loss - state.slope * length))
+        shorter = jnp.where(parabola > 0.1 * length, parabola, 0.1 * length)
+        bracket = jnp.where(
+            lower,
+            jnp.stack([length, jnp.minimum(4 * length, (length + long) / 2), long]),
+            jnp.stack([short, jnp.where(short > 0, (short + length) / 2, shorter), length]),
+        )
+        retry = state._replace(
+            bracket=bracket,
+            trials=state.trials + 1,
+            climbing=state.climbing & (state.trials < MOST_TRIALS),
+            probed=state.probed + ~state.climbing,
+            differences=state.differences.at[state.probed].set(gradient),
+        )
+        state = lax.cond(accept, turn, lambda same, *_: same, retry, position, loss, gradient)
+        evaluations = state.evaluations + 1
+        return state._replace(evaluations=evaluations, climbing=state.climbing & (evaluations < budget))
+
+    zeros, count = jnp.zeros_like(origin), jnp.zeros((), int)
+    start = _Climb(
+        zeros, zeros[0], zeros, zeros, zeros[0], jnp.zeros(3), count,
+        lbfgs.init(zeros), count, jnp.array(True), count, jnp.zeros_like(basis),
+    )  # fmt: skip
+    end = lax.while_loop(lambda state: state.climbing | (state.probed < n_probes), step, start)
+    vectors = jnp.stack([origin + basis @ end.position, -end.gradient])
+    return vectors, jnp.stack([-end.loss, end.evaluations]), end.differences
+
+
+MEMORY = int(os.environ.get("MEM", 20))
+_climb_one = jax.jit(_climb, static_argnums=0)
+
+
+def _arguments(run: Run) -> tuple[np.ndarray, ...]:
+    likelihood = run.likelihood
+    origin, free = likelihood.slots(run.start), likelihood.free
+    basis = np.zeros((len(origin), len(origin)))
+    basis[free, : run.basis.shape[1]] = run.basis
+    probes = np.zeros(len(origin), int)
+    probes[: len(free)] = free
+    return origin, basis, probes, np.array([run.tolerance, run.budget, run.curvature * len(free)], float)
+
+
+def _outcome(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndarray) -> Outcome:
+    free = run.likelihood.free
+    theta, gradient = vectors[:, free]
+    information = np.zeros((0, 0))
+    if run.curvature:
+        information = (probed[: len(free), free] + gradient) / PROBE
+        information = (information + information.T) / 2
+    return Outcome(theta, float(scalars[0]), gradient, information, int(scalars[1]))
+
+
+def _execute(run: Run) -> Outcome:
+    results = _climb_one(run.likelihood.structure, run.likelihood.groups, *_arguments(run))
+    return _outcome(run, *map(np.asarray, results))
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(cores, thread_name_prefix="jaxocc")
+
+
+def maximise(runs: Sequence[Run]) -> list[Outcome]:
+    """Carry out independent runs, side by side."""
+    return list((_workers().map if len(runs) > 1 else map)(_execute, runs))

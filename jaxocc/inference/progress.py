@@ -1,0 +1,11 @@
+"""Progress bars, which appear only once work has taken a while."""
+
+from typing import Any
+
+from tqdm import tqdm
+
+DELAY = 3.0  # seconds
+
+
+def progress(total: int, description: str) -> Any:
+    return tqdm(total=total, desc=description, delay=DELAY, leave=False, miniters=0)

@@ -1,0 +1,198 @@
+"""The search for the highest optimum.
+
+A search is a generator that yields lists of runs and is sent their outcomes, so that the runs of
+many searches can be carried out together.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxocc.inference.curvature import Optimum
+from jaxocc.inference.optimiser import Outcome, Run, maximise
+from jaxocc.inference.progress import progress
+from jaxocc.models.likelihood import Likelihood
+
+Result = TypeVar("Result")
+Search = Generator[list[Run], list[Outcome], Result]
+
+ROUGH = 1e-4  # the tolerance for runs that only look for a better optimum
+SAME = 5e-3  # rough optima this close in log-likelihood count as one
+WELL_DETERMINED = 0.25  # with all link-scale standard errors below this, one start has sufficed
+INTERIOR = 4.0  # a linear predictor within this of zero still feels the gradient
+# A rough guess at the information that one row gives, which sets the length of the first steps.
+INFORMATION = {"site": 0.15, "transition": 0.04, "season": 0.1, "visit": 0.08}
+
+
+def drive(searches: Sequence[Search[Result]], description: str = "Fitting") -> list[Result]:
+    """Advance searches together until each has returned."""
+    results: dict[int, Result] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
+    with progress(len(searches), description) as bar:
+        while replies:
+            asked = {}
+            for number, reply in replies.items():
+                try:
+                    asked[number] = searches[number].send(reply)
+                except StopIteration as stop:
+                    results[number] = stop.value
+                    bar.update()
+            outcomes = iter(maximise([run for runs in asked.values() for run in runs]))
+            replies = {number: [next(outcomes) for _ in runs] for number, runs in asked.items()}
+            bar.update(0)
+    return [results[number] for number in range(len(searches))]
+
+
+class Climber:
+    """Starts and runs for one likelihood."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood = likelihood
+        self.described = likelihood.model.parameters
+        self.is_symmetric = likelihood.model.is_symmetric(likelihood.selection)
+        self.scales = np.concatenate(
+            [
+                np.full(each.rank, self._information(name) ** -0.5)
+                for name, each in likelihood.predictors.items()
+            ]
+        )
+
+    def _information(self, name: str) -> float:
+        predictor = self.likelihood.predictors[name]
+        rows = max(predictor.size, predictor.layout.n_sites)
+        return rows * INFORMATION.get(predictor.level, 0.15)
+
+    def run(self, start: np.ndarray, tolerance: float = ROUGH, curvature: bool = False) -> Run:
+        return Run(self.likelihood, start, np.diag(self.scales), tolerance, curvature)
+
+    def constant(self, shift: Callable[[], float] = float) -> np.ndarray:
+        """Every parameter at its typical value, shifted on the link scale."""
+        return np.concatenate(
+            [
+                each.constant(self.described[name].link(self.described[name].start) + shift())
+                for name, each in self.likelihood.predictors.items()
+            ]
+        )
+
+    def restricted(self, start: np.ndarray, constant: Sequence[str], held: Sequence[str] = ()) -> Run:
+        """A run in a nested model, with some parameters the same everywhere and some held."""
+        directions = []
+        for name, part in self.likelihood.parts.items():
+            own = np.diag(self.scales)[:, part]
+            if name in constant:
+                directions.append(own @ self.likelihood.predictors[name].ones[:, None])
+            elif name not in held:
+                directions.append(own)
+        basis = np.hstack([np.zeros((len(start), 0)), *directions])
+        return Run(self.likelihood, start, basis[:, basis.any(0)], ROUGH)
+
+    def random(self, rng: np.random.Generator) -> np.ndarray:
+        start = self.constant(lambda: 1.2 * rng.normal())
+        for name, part in self.likelihood.parts.items():
+            ones = self.likelihood.predictors[name].ones
+            slopes = rng.normal(size=len(ones)) * rng.uniform(0, 1.5) / np.sqrt(max(len(ones), 1))
+            start[part] += slopes - ones * (ones @ slopes)
+        return start
+
+    def released(self, theta: np.ndarray) -> np.ndarray:
+        """A start near `theta` with no parameter at a boundary, where it could be stuck."""
+        values = self.likelihood.values(theta)
+        for name, each in self.described.items():
+            if each.link.name != "identity":
+                centre = 0 if each.link.name == "logit" else each.link(each.start)
+                values[name] = np.clip(values[name], centre - INTERIOR, centre + INTERIOR)
+        return self.likelihood.nearest(values)
+
+    def relabelled(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """The cost of unconventional labels at `theta`, and a start with conventional ones."""
+        if not self.is_symmetric:
+            return 0.0, theta
+        likelihood = self.likelihood
+        cost, values = likelihood.model.relabel(likelihood.selection, likelihood.values(theta))
+        if not cost:
+            return 0.0, theta
+        return cost, likelihood.nearest({name: np.clip(each, -20, 20) for name, each in values.items()})
+
+    def merit(self, outcome: Outcome) -> float:
+        if not np.isfinite(outcome.loglik):
+            return -np.inf
+        return outcome.loglik - self.relabelled(outcome.theta)[0]
+
+    def explore(self, runs: list[Run]) -> Search[list[Outcome]]:
+        """Carry out runs, and again from the mirror image of any that ends with swapped labels."""
+        outcomes = yield runs
+        mirrors = [self.relabelled(outcome.theta) for outcome in outcomes]
+        again = [self.run(start) for cost, start in mirrors if cost]
+        return outcomes + ((yield again) if again else [])
+
+    def settle(self, outcome: Outcome) -> Search[Optimum]:
+        """Climb the last of the way, until the curvature gives a clear verdict."""
+        if outcome.information.shape != (self.likelihood.size,) * 2:
+            (outcome,) = yield [self.run(outcome.theta, 1e-8, curvature=True)]
+        optimum = Optimum(outcome)
+        for _ in range(8):
+            if optimum.is_settled or not optimum.is_finite:
+                break
+            starts = [optimum.theta + optimum.newton_step()]
+            if optimum.is_rising.any():  # a saddle
+                starts += [optimum.theta + sign * optimum.axes[:, 0] for sign in (-0.5, 0.5)]
+            basis = optimum.basis()
+            outcomes = yield [Run(self.likelihood, start, basis, 1e-11, True) for start in starts]
+            best = max(outcomes, key=self.merit)
+            if not self.merit(best) > self.merit(optimum.outcome) - 1e-9 - 1e-13 * abs(best.loglik):
+                (best,) = yield [Run(self.likelihood, optimum.theta, basis, 1e-11, True)]
+            optimum = Optimum(best)
+        return optimum
+
+    def improve(self, optimum: Optimum, outcomes: list[Outcome]) -> Search[Optimum]:
+        """The optimum, or the best of these outcomes if that is better."""
+        best = max(outcomes, key=self.merit, default=optimum.outcome)
+        if self.merit(best) <= self.merit(optimum.outcome) + 1e-6:
+            return optimum
+        return (yield from self.settle(best))
+
+    def nested(self, start: np.ndarray) -> Search[list[Run]]:
+        """Runs from the optima of the simpler models that lie inside this one."""
+        runs = []
+        for name, part in self.likelihood.parts.items():
+            predictor, described = self.likelihood.predictors[name], self.described[name]
+            if predictor.rank and described.vanishes is not None:
+                edge = start.copy()
+                edge[part] = predictor.constant(np.clip(described.link(described.vanishes), -25, 25))
+                runs.append(self.restricted(edge, (), held=[name]))
+            if predictor.rank > 1:
+                runs.append(self.restricted(start, [name]))
+        outcomes = yield runs
+        return [self.run(outcome.theta) for outcome in outcomes]
+
+
+def search(likelihood: Likelihood, starts: int | None = None, seed: int = 0) -> Search[Optimum]:
+    """Find the highest optimum, with as many starts as the likelihood turns out to need."""
+    climber, rng = Climber(likelihood), np.random.default_rng(seed)
+    simple = climber.constant()
+    if any(each.rank > 1 for each in likelihood.predictors.values()):
+        (outcome,) = yield [climber.restricted(simple, list(likelihood.predictors))]
+        simple = climber.released(outcome.theta) if np.abs(outcome.theta).max() > INTERIOR else outcome.theta
+    outcomes = yield from climber.explore([climber.run(simple, 1e-8, curvature=True)])
+    optimum = yield from climber.settle(max(outcomes, key=climber.merit))
+    if not optimum.is_finite or not likelihood.size:
+        return optimum
+
+    def randomly(count: int) -> list[Run]:
+        return [climber.run(climber.random(rng)) for _ in range(count)]
+
+    if starts is not None:
+        return (yield from climber.improve(optimum, (yield from climber.explore(randomly(starts - 1)))))
+    multimodal = likelihood.model.is_multimodal()
+    if not multimodal and optimum.largest_error < WELL_DETERMINED and optimum.is_converged:
+        return optimum
+
+    runs = randomly(4 if multimodal else 2)
+    if optimum.flat.size:
+        runs.append(climber.run(climber.released(optimum.theta)))
+    outcomes = yield from climber.explore(runs)
+    merits = [climber.merit(outcome) for outcome in [optimum.outcome, *outcomes]]
+    if multimodal or optimum.flat.size or np.ptp(merits) > SAME:
+        outcomes += yield from climber.explore((yield from climber.nested(simple)) + randomly(8))
+    return (yield from climber.improve(optimum, outcomes))

@@ -1,0 +1,62 @@
+"""Data drawn from a model, by the same distributions that give its likelihood."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxocc.data.surveys import Surveys
+from jaxocc.errors import InputError
+from jaxocc.inference.estimates import Estimates
+from jaxocc.inference.randomness import seeds
+from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.model import Model
+
+
+def simulate(
+    source: Model | Estimates,
+    surveys: Any = None,
+    coefficients: Mapping[str, Any] | pd.Series | None = None,
+    *,
+    seed: int | None = None,
+) -> Any:
+    """Simulate the responses of surveys, from a fit or from a model.
+
+    Each visit that has a response gets a new one, and the column `true_state` holds the state
+    behind it. A fit uses its own surveys unless given others. A model needs `surveys`, and
+    link-scale `coefficients` for each parameter that has a formula, as a list or by term.
+
+    >>> import jaxocc as jo
+    >>> model = jo.Occupancy(jo.Static(psi=1.0), jo.Detection(p=1.0))
+    >>> jo.simulate(model, jo.Surveys.planned(sites=2, visits=2)).y.tolist()
+    [1.0, 1.0, 1.0, 1.0]
+    """
+    first, second = seeds(seed, 2)
+    fitted = source if isinstance(source, Estimates) else None
+    model = source.model if isinstance(source, Estimates) else source
+    if surveys is not None:
+        likelihood = planned_likelihood(model, surveys, fitted.likelihood if fitted else None)
+    elif fitted:
+        likelihood = fitted.likelihood
+    else:
+        raise InputError("To simulate from a model, give surveys too, such as Surveys.planned(100, 4).")
+    if fitted and coefficients is None:
+        theta = fitted._thetas(1, first)[0]
+    else:
+        theta = likelihood.theta({} if coefficients is None else coefficients)
+
+    selection, columns = likelihood.selection, {}
+    for name, values in likelihood.each_site("draw", "visit", theta, second).items():
+        columns[name] = np.full(len(selection.surveys.frame), np.nan)
+        columns[name][selection.rows] = values
+    return selection.surveys.with_response(**columns)
+
+
+def planned_likelihood(model: Model, data: Any, like: Likelihood | None = None) -> Likelihood:
+    """A model bound to the visits of some surveys, whatever was seen on them."""
+    if isinstance(data, Surveys):
+        data = data.with_response(np.where(np.isnan(data.y), np.nan, 0))
+    selection = select([model], data)
+    selection.warn(stacklevel=4)
+    return Likelihood.bind(model, selection, like)

@@ -1,0 +1,53 @@
+"""Logarithms that keep values and gradients finite at exact zeros and near cancellation."""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# Stands for log 0. It lies far below any real log-likelihood, yet sums and differences of it
+# are never NaN.
+LOG_ZERO = -1e30
+TINY = 1e-300
+
+
+@jax.custom_jvp
+def safe_log(x: Array) -> Array:
+    """log x, with `LOG_ZERO` at 0."""
+    return jnp.maximum(jnp.log(x), LOG_ZERO)
+
+
+safe_log.defjvps(lambda tangent, _, x: tangent * (1 / (x + TINY)))
+
+# A logarithm costs as much as 20 multiplications, so factors are multiplied in groups first.
+# A group of this size underflows only if its factors average below 1e-38.
+GROUP = 8
+
+
+@jax.custom_jvp
+def log_product(x: Array) -> Array:
+    """The log of the product along the first axis, however long that is."""
+    if len(x) <= GROUP:
+        return safe_log(functools.reduce(operator.mul, x))
+    padding = [(0, -len(x) % GROUP)] + [(0, 0)] * (x.ndim - 1)
+    groups = jnp.pad(x, padding, constant_values=1).reshape(GROUP, -1, *x.shape[1:])
+    return log_product(groups).sum(0)
+
+
+log_product.defjvps(lambda tangent, _, x: (tangent * (1 / (x + TINY))).sum(0))
+
+
+def log_sum_exp(x: Array) -> Array:
+    """log(sum(exp x)) along the first axis, for finite x."""
+    top = jax.lax.stop_gradient(x.max(0))
+    return top + jnp.log(jnp.exp(x - top).sum(0))
+
+
+def log1p_over(x: Array) -> Array:
+    """log(1 + x) / x, smooth through x = 0."""
+    small = jnp.abs(x) < 1e-3
+    near, far = jnp.where(small, x, 0), jnp.where(small, 1, x)
+    series = 1 - near * (1 / 2 - near * (1 / 3 - near * (1 / 4 - near * (1 / 5 - near / 6))))
+    return jnp.where(small, series, jnp.log1p(far) / far)

@@ -1,0 +1,1 @@
+"""Models, and their likelihoods once they are bound to data."""

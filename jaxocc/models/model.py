@@ -1,0 +1,128 @@
+"""What inference needs from a model."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from jaxocc.data.selection import Need, Selection
+from jaxocc.data.surveys import Surveys
+from jaxocc.data.syntax import parse
+from jaxocc.errors import InputError, Problem
+from jaxocc.models.component import Column, Parameter
+
+if TYPE_CHECKING:
+    from jaxocc.models.likelihood import Likelihood
+
+Predictors = dict[str, Any]  # each parameter on its link scale
+
+
+class Block(NamedTuple):
+    """The data of some sites, which lie on the last axis."""
+
+    design: dict[str, Array]  # for each parameter: (columns, cells)
+    columns: dict[str, Array]
+    y: Array  # (visits, seasons, sites), NaN where there was no visit
+    weight: Array  # (sites,), 0 for padding
+
+
+class Model(ABC):
+    """A likelihood that is a sum over independent sites.
+
+    The methods that take a `Block` are traced by JAX, on `structure()`. The rest run on the host,
+    where each predictor is a column of its level's table.
+    """
+
+    @property
+    @abstractmethod
+    def parameters(self) -> dict[str, Parameter]: ...
+
+    @property
+    @abstractmethod
+    def columns(self) -> dict[str, Column]: ...
+
+    @abstractmethod
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other formulas or fixed values."""
+
+    @abstractmethod
+    def structure(self) -> Self:
+        """The model without its formulas. Equal structures share compiled programs."""
+
+    @abstractmethod
+    def site_loglik(self, predictors: Predictors, block: Block) -> Array:
+        """The log-likelihood of each site."""
+
+    @abstractmethod
+    def draw(self, predictors: Predictors, block: Block, key: Array) -> dict[str, Array]:
+        """Simulated responses under "y", and any hidden quantities, each shaped like `block.y`."""
+
+    @abstractmethod
+    def check(self, selection: Selection) -> None:
+        """Raise if the model cannot describe these data."""
+
+    def occupancy(self, predictors: Predictors, block: Block) -> dict[str, Array]:
+        """P(occupied) by season and site: "projected" without the visits, "smoothed" with them."""
+        raise InputError(f"{type(self).__name__} has no occupancy states.")
+
+    def trajectory(self, predictors: Predictors, block: Block, key: Array) -> Array:
+        """A joint draw of each site's states, given its visits."""
+        raise InputError(f"{type(self).__name__} has no occupancy states.")
+
+    def surveys(self, data: Any) -> Surveys:
+        """The user's data as visits to sites."""
+        return data
+
+    def is_multimodal(self) -> bool:
+        """Whether even well-determined fits may be local optima."""
+        return False
+
+    def is_symmetric(self, selection: Selection) -> bool:
+        """Whether only convention tells the hidden labels apart."""
+        return False
+
+    def relabel(self, selection: Selection, predictors: Predictors) -> tuple[float, Predictors]:
+        """For a symmetric model: how much likelihood to give up to avoid these labels, which is 0
+        if they follow convention, and the same fit under the conventional ones."""
+        return 0.0, predictors
+
+    def rival(self, selection: Selection) -> tuple["Model", Problem] | None:
+        """A simpler model, and the problem to report if it fits about as well."""
+        return None
+
+    def problems(self, likelihood: "Likelihood", theta: np.ndarray) -> list[Problem]:
+        """What is wrong with a fit, beyond what its curvature shows."""
+        return []
+
+    def notes(self, selection: Selection) -> list[str]:
+        """Assumptions that a reader of the fit should know."""
+        return []
+
+    def needs(self) -> list[Need]:
+        """The columns that the model reads, each with its level."""
+        wanted = [
+            (described.level, name)
+            for described in self.parameters.values()
+            if described.formula
+            for name in parse(described.formula).columns
+        ]
+        return wanted + [(each.level, each.name) for each in self.columns.values() if each.name]
+
+    def natural(self, predictors: Predictors) -> dict[str, Array]:
+        """Traced predictors on the scale of their parameters."""
+        return {
+            name: self.parameters[name].link.traced_inverse(predictor)
+            for name, predictor in predictors.items()
+        }
+
+    def label(self) -> str:
+        """A short name for tables, such as "psi(forest) p(.)"."""
+        parts = []
+        for name, described in self.parameters.items():
+            if described.formula is None:
+                parts.append(f"{name}={described.spec:g}")
+            else:
+                terms = described.formula.strip().removeprefix("~").strip()
+                parts.append(f"{name}({'.' if terms == '1' else terms})")
+        return " ".join(parts)
