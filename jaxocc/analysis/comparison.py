@@ -50,7 +50,9 @@ def problem_tags(fit: Fit) -> str:
 
 def comparable(fits: Fits) -> tuple[list[Any], list[Fit]]:
     """The names and fits, once it is sure that their likelihoods are of the same observations."""
-    members = list(fits.values() if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else fits)
+    members = list(
+        fits.values() if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else fits
+    )
     if not members or not all(isinstance(each, Fit) for each in members):
         raise InputError("Expected a list or a mapping of maximum-likelihood fits.")
     names = list(fits) if isinstance(fits, Mapping) else [each.model.label() for each in members]

@@ -31,7 +31,9 @@ def no_such(kind: str, name: Hashable, known: Iterable[Hashable]) -> InputError:
     close = difflib.get_close_matches(str(name).casefold(), spellings, n=1)
     if close:
         return InputError(f"No {kind} {show(name)}. Did you mean {show(spellings[close[0]])}?")
-    return InputError(f"No {kind} {show(name)}; there are {listing(spellings.values(), 20)}.")
+    return InputError(
+        f"No {kind} {show(name)}; there are {listing(spellings.values(), 20) or 'none'}."
+    )
 
 
 def require(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
@@ -39,7 +41,9 @@ def require(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"Expected a pandas DataFrame, but got {type(frame).__name__}.")
     if frame.columns.has_duplicates:
-        raise InputError(f"Two columns are named {show(frame.columns[frame.columns.duplicated()][0])}.")
+        raise InputError(
+            f"Two columns are named {show(frame.columns[frame.columns.duplicated()][0])}."
+        )
     for name in names:
         if name not in frame.columns:
             raise no_such("column", name, frame.columns)
@@ -90,7 +94,9 @@ def labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         refuse(column, (stripped == "")[codes], "every row needs a name here")
         if stripped.has_duplicates:
             alike = stripped.duplicated(keep=False)
-            refuse(column, alike[codes], f"{listing(distinct[alike], 2)} differ only in spaces or type")
+            refuse(
+                column, alike[codes], f"{listing(distinct[alike], 2)} differ only in spaces or type"
+            )
     return codes, distinct
 
 

@@ -59,7 +59,9 @@ class Design:
         values = _evaluate(text, parsed.formula, table, factors)
         names = np.array(values.model_spec.column_names, object)
         if len(names) > MAX_COLUMNS:
-            raise InputError(f"{text!r} has {len(names):,} coefficients; the limit is {MAX_COLUMNS:,}.")
+            raise InputError(
+                f"{text!r} has {len(names):,} coefficients; the limit is {MAX_COLUMNS:,}."
+            )
         is_offset = np.array([name.startswith("offset(") for name in names])
         design = Design(text, tuple(names[~is_offset]), values.model_spec, factors, is_offset)
         return design, design._finish(values, table)
@@ -87,7 +89,9 @@ class Design:
 
 def _check_level_count(column: pd.Series) -> None:
     if (count := len(column.cat.categories)) > MAX_COLUMNS:
-        raise InputError(f"Column {show(column.name)} has {count:,} levels; the limit is {MAX_COLUMNS:,}.")
+        raise InputError(
+            f"Column {show(column.name)} has {count:,} levels; the limit is {MAX_COLUMNS:,}."
+        )
 
 
 def _is_factor(column: pd.Series, parsed: Parsed) -> bool:
@@ -137,10 +141,14 @@ def _evaluate(text: str, recipe: Any, table: pd.DataFrame, factors: frozenset[st
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("error", DataMismatchWarning)
         try:
-            return recipe.get_model_matrix(clean, context=CONTEXT, output="numpy", na_action="ignore")
+            return recipe.get_model_matrix(
+                clean, context=CONTEXT, output="numpy", na_action="ignore"
+            )
         except DataMismatchWarning as mismatch:
             _refuse_new_levels(recipe, table, factors)
-            raise InputError(f"{text!r} met a level that it was not fitted to. {mismatch}") from None
+            raise InputError(
+                f"{text!r} met a level that it was not fitted to. {mismatch}"
+            ) from None
         except (FormulaicError, ValueError, TypeError, ArithmeticError) as error:
             cause = error.__cause__ or error
             raise InputError(f"Cannot evaluate {text!r}: {cause}") from None

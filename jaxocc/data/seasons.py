@@ -11,7 +11,9 @@ from jaxocc.errors import InputError
 MAX_SEASONS = 2000
 
 
-def order_seasons(column: pd.Series, order: Sequence[Hashable] | None) -> tuple[np.ndarray, pd.Index]:
+def order_seasons(
+    column: pd.Series, order: Sequence[Hashable] | None
+) -> tuple[np.ndarray, pd.Index]:
     """Each row's place in the full run of seasons, and that run, unsurveyed seasons included."""
     codes, seen = labels(column)
     if order is None and isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:

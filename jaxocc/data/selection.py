@@ -25,17 +25,9 @@ class Selection:
     but do have their covariates, which prediction needs and fitting does not.
     """
 
-    def __init__(self, surveys: Surveys, needs: Iterable[Need], keep_unsurveyed: bool = False) -> None:
-        if not isinstance(surveys, Surveys):
-            raise InputError(
-                f"Expected Surveys, but got {type(surveys).__name__}. "
-                "Build them with Surveys.from_long or Surveys.from_wide."
-            )
-        if len(surveys.species) > 1:
-            raise InputError(
-                f"These surveys hold {len(surveys.species)} species. Choose one, as in "
-                f"surveys.of({show(surveys.species[0])})."
-            )
+    def __init__(
+        self, surveys: Surveys, needs: Iterable[Need], keep_unsurveyed: bool = False
+    ) -> None:
         self.surveys = surveys
         self.n_seasons = len(surveys.seasons)
         self.notes: list[str] = []
@@ -55,7 +47,7 @@ class Selection:
             elif self._is_seasonal(name) and level != "site":
                 continue
             else:
-                absent = self._sources[level, name].reshape(len(complete), -1) < 0
+                absent: Any = self._sources[level, name].reshape(len(complete), -1) < 0
                 complete &= ~absent.any(1)
                 gaps = absent.all(1)[site_of_row]
             if count := int(np.count_nonzero(made & gaps)):
@@ -94,7 +86,9 @@ class Selection:
         """Equal for two selections when their likelihoods are of the same observations."""
         sites = pd.util.hash_array(self.sites.astype(str).to_numpy(object))
         seasons = pd.util.hash_array(self.surveys.seasons.astype(str).to_numpy(object))
-        visits = pd.util.hash_array(self.surveys.frame[self.surveys.names.visit].to_numpy()[self.rows])
+        visits = pd.util.hash_array(
+            self.surveys.frame[self.surveys.names.visit].to_numpy()[self.rows]
+        )
         site_codes, season_codes = np.divmod(self.cells, self.n_seasons)
         parts = pd.DataFrame({0: sites[site_codes], 1: seasons[season_codes], 2: visits, 3: self.y})
         rows = np.sort(pd.util.hash_pandas_object(parts, index=False).to_numpy())
@@ -168,7 +162,9 @@ class Selection:
             raise InputError(f"A parameter of the whole model cannot depend on {show(name)}.")
         if self._is_seasonal(name):
             if level == "site" and n_seasons > 1 and name not in surveys.season_covariates:
-                raise InputError(f"A parameter with one value a site cannot depend on {show(name)}.")
+                raise InputError(
+                    f"A parameter with one value a site cannot depend on {show(name)}."
+                )
             return np.zeros((len(surveys.sites), steps), np.int64)
 
         rows = np.flatnonzero(~_blank(column))
@@ -191,7 +187,9 @@ class Selection:
             revisited = np.count_nonzero((source >= 0).sum(1) > 1)
             if 2 * len(np.unique(sites[changes])) <= revisited:
                 conflicts = changes
-            self.notes.append(f"{show(name)} changes by season; its first season stands for the site.")
+            self.notes.append(
+                f"{show(name)} changes by season; its first season stands for the site."
+            )
         if len(conflicts):
             first, second = rows[conflicts[0]], rows[conflicts[0] + 1]
             raise InputError(

@@ -80,7 +80,9 @@ class Surveys:
 
         site_codes, sites = labels(frame[site])
         zeros = np.zeros(len(frame), np.int64)
-        season_codes, run = order_seasons(frame[season], seasons) if season else (zeros, pd.Index([1]))
+        season_codes, run = (
+            order_seasons(frame[season], seasons) if season else (zeros, pd.Index([1]))
+        )
         species_codes, taxa = labels(frame[species]) if species else (zeros, pd.Index([None]))
         if len(sites) * len(run) > MAX_CELLS:
             raise InputError(
@@ -153,7 +155,9 @@ class Surveys:
     @classmethod
     def planned(cls, sites: int | pd.DataFrame, visits: int, seasons: int = 1) -> Self:
         """Every visit of a regular design, for `simulate`. `sites` may be a table of covariates."""
-        table = sites if isinstance(sites, pd.DataFrame) else pd.DataFrame(index=range(1, sites + 1))
+        table = (
+            sites if isinstance(sites, pd.DataFrame) else pd.DataFrame(index=range(1, sites + 1))
+        )
         table = table if "site" in table else table.rename_axis("site").reset_index()
         when = pd.MultiIndex.from_product([range(1, seasons + 1), range(1, visits + 1)])
         frame = table.merge(when.to_frame(index=False, name=["season", "visit"]), how="cross")
@@ -253,5 +257,7 @@ def _keyed(table: pd.DataFrame, key: str, wanted: pd.Index) -> pd.DataFrame:
 
 def _join(frame: pd.DataFrame, table: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
     if len(both := frame.columns.intersection(table.columns)):
-        raise InputError(f"Column {show(both[0])} is in both the surveys and a table of covariates.")
+        raise InputError(
+            f"Column {show(both[0])} is in both the surveys and a table of covariates."
+        )
     return pd.concat([frame, table.take(codes).set_axis(frame.index)], axis=1)

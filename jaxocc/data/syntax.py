@@ -22,7 +22,8 @@ MAX_LENGTH = 10_000
 MAX_COLUMNS = 1000
 MAX_CROSSINGS = 12
 
-_ARITHMETIC = "abs arctan2 ceil clip cos exp expm1 floor hypot log log10 log1p log2 maximum minimum power round sign sin sqrt square tan tanh where"
+_ARITHMETIC = """abs arctan2 ceil clip cos exp expm1 floor hypot log log10 log1p log2 maximum minimum
+    power round sign sin sqrt square tan tanh where"""
 ARITHMETIC: dict[str, Any] = {name: getattr(np, name) for name in _ARITHMETIC.split()}
 TRANSFORMS = {"C", "I", "bs", "cc", "center", "cr", "offset", "poly", "scale", "standardize"}
 CONTRASTS = {"Treatment", "Sum", "Helmert", "Diff", "Poly"}
@@ -165,18 +166,25 @@ def _uses(expression: str) -> list[tuple[str, str]]:
 
 def _check_sizes(call: ast.Call) -> None:
     """Splines and polynomials take their number of columns from the formula."""
-    sizes = [*call.args[1:], *(word.value for word in call.keywords if word.arg in ("df", "degree"))]
+    sizes = [
+        *call.args[1:],
+        *(word.value for word in call.keywords if word.arg in ("df", "degree")),
+    ]
     for size in sizes:
-        if not isinstance(size, ast.Constant | ast.List) or getattr(size, "value", 0) not in range(101):
+        if not isinstance(size, ast.Constant | ast.List) or getattr(size, "value", 0) not in range(
+            101
+        ):
             raise InputError("degrees of freedom must be plain numbers, 100 at most.")
 
 
 def _check_arithmetic(node: ast.BinOp, columns: list[tuple[str, str]]) -> None:
     """Python would repeat a list or a text, or raise whole numbers, without any limit."""
     for side in (node.left, node.right):
-        if isinstance(side, ast.List | ast.Tuple) or isinstance(getattr(side, "value", 0), str | bytes):
+        if isinstance(side, ast.List | ast.Tuple) or isinstance(
+            getattr(side, "value", 0), str | bytes
+        ):
             raise InputError("arithmetic needs numbers.")
     if isinstance(node.op, ast.Pow) and not columns:
-        base, power = node.left, node.right
-        if not (isinstance(base, ast.Constant) and abs(ast.literal_eval(power)) <= 300):
+        plain = r"[\d.]+ \*\* \(?-?\d{1,2}(\.\d+)?\)?"
+        if not re.fullmatch(plain, ast.unparse(node)):
             raise InputError("write that power of constants as one number.")

@@ -32,7 +32,9 @@ def wide_to_long(
         listed = [*visit_covariates.values(), *season_covariates.values()]
         taken = {*keys, *(name for columns in listed for name in _flat(columns))}
         y = [name for name in frame.columns if name not in taken]
-    if season is not None and (isinstance(y, Mapping) or isinstance(seasons, int) or season_covariates):
+    if season is not None and (
+        isinstance(y, Mapping) or isinstance(seasons, int) or season_covariates
+    ):
         raise InputError("With a `season` column, each row is one season: list its visits in `y`.")
     schedule = _by_season(y, None if season else seasons)
     responses = _flat(schedule)
@@ -53,7 +55,9 @@ def wide_to_long(
             columns = _flat(_in_order(listed_columns, schedule))
             needed = len(responses) if repeats == 1 else len(counts)
             if len(columns) != needed:
-                raise InputError(f"Covariate {name!r} needs {needed} columns, but has {len(columns)}.")
+                raise InputError(
+                    f"Covariate {name!r} needs {needed} columns, but has {len(columns)}."
+                )
             require(frame, columns)
             used.update(columns)
             if name in stacked:
@@ -72,7 +76,11 @@ def wide_to_long(
     if site is None:
         stacked["site"] = frame.index[rows]
     if clash := [name for name in stacked if name in rest]:
-        advice = f"Pass {clash[0]}={clash[0]!r}, or rename" if clash[0] in ("site", "season") else "Rename"
+        advice = (
+            f"Pass {clash[0]}={clash[0]!r}, or rename"
+            if clash[0] in ("site", "season")
+            else "Rename"
+        )
         raise InputError(f"The long table needs the name {show(clash[0])}. {advice} that column.")
 
     if season is not None:

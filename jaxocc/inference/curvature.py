@@ -57,7 +57,9 @@ class Optimum:
     @property
     def is_settled(self) -> bool:
         """Whether more climbing could change neither the estimates nor which directions are flat."""
-        undecided = (self._is_doubtful & self.is_firm) | (np.abs(self.slopes) > 1e-7) & ~self.is_firm
+        undecided = (self._is_doubtful & self.is_firm) | (
+            np.abs(self.slopes) > 1e-7
+        ) & ~self.is_firm
         return self.is_converged and self.gain < 1e-6 and not undecided.any()
 
     def newton_step(self) -> np.ndarray:

@@ -39,7 +39,7 @@ def _aliases(likelihood: Likelihood) -> Iterator[Problem]:
             if len(terms) == 1:
                 text = f"In {name}, the term {listing(terms)} is zero in every row."
             else:
-                text = f"In {name}, the terms {listing(terms, 12)} are confounded: the last adds nothing to the others."
+                text = f"In {name}, {listing(terms, 12)} are confounded: the last adds nothing."
             yield Problem(f"{text} It is left out.", "confounded", name)
 
 
@@ -55,15 +55,26 @@ def _flat(likelihood: Likelihood, optimum: Optimum) -> Iterator[Problem]:
     for name, predictor in likelihood.predictors.items():
         part, link = likelihood.parts[name], likelihood.model.parameters[name].link
         loose = moves_along(optimum.flat[part], predictor.to_terms.T)
-        terms = [term for term, is_loose in zip(predictor.design.terms, loose, strict=True) if is_loose]
+        terms = [
+            term for term, is_loose in zip(predictor.design.terms, loose, strict=True) if is_loose
+        ]
         if not terms:
             continue
-        values, spread = predictor.values(optimum.theta[part]), _spread(likelihood, name, optimum.flat)
+        values, spread = (
+            predictor.values(optimum.theta[part]),
+            _spread(likelihood, name, optimum.flat),
+        )
         moving = spread > 0.03 * spread.max()
         at_edge = moving & (np.abs(values) > SATURATED) & (link.name != "identity")
         if at_edge.any():
-            edges = [link.lower] * bool(any(values[at_edge] < 0)) + [link.upper] * bool(any(values[at_edge] > 0))
-            where = "" if at_edge.all() else f" in {at_edge.sum():,} of {len(values):,} {ROWS[predictor.level]}"
+            edges = [link.lower] * bool(any(values[at_edge] < 0)) + [link.upper] * bool(
+                any(values[at_edge] > 0)
+            )
+            where = (
+                ""
+                if at_edge.all()
+                else f" in {at_edge.sum():,} of {len(values):,} {ROWS[predictor.level]}"
+            )
             yield Problem(
                 f"{name} is on the boundary, at {' or '.join(f'{edge:g}' for edge in edges)}{where}, so "
                 f"there is no standard error for {listing(terms, 12)}.",
@@ -75,7 +86,8 @@ def _flat(likelihood: Likelihood, optimum: Optimum) -> Iterator[Problem]:
     if undetermined:
         named = "; ".join(f"{name}: {listing(terms, 12)}" for name, terms in undetermined.items())
         yield Problem(
-            f"These terms are confounded, or the data say nothing about them, so other values fit equally well. {named}.",
+            "These terms are confounded, or the data say nothing about them, so other values fit "
+            f"equally well. {named}.",
             "confounded",
             next(iter(undetermined)) if len(undetermined) == 1 else None,
         )

@@ -1,7 +1,7 @@
 """The questions that any estimated model answers, however its uncertainty is held."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from jaxocc.inference.summary import Summary
 from jaxocc.models.likelihood import Likelihood, select
 from jaxocc.models.links import LOGIT, Link
 from jaxocc.models.model import Model
+from jaxocc.models.predictor import Predictor
 
 CHUNK = 100_000  # rows predicted at once
 
@@ -32,12 +33,18 @@ class Estimates(ABC):
     problems: list[Problem]
 
     @abstractmethod
-    def _linear(self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float) -> Table:
+    def _linear(
+        self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float
+    ) -> Table:
         """Summarise link.inverse(theta[part] @ rows + offset)."""
 
     @abstractmethod
     def _summarise(
-        self, function: Callable[[np.ndarray], np.ndarray], link: Link, level: float, noise: Any = 0.0
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        link: Link,
+        level: float,
+        noise: Any = 0.0,
     ) -> Table:
         """Summarise a function of theta, to which independent noise of this variance is added."""
 
@@ -87,9 +94,7 @@ class Estimates(ABC):
         self, parameter: str, newdata: pd.DataFrame | None = None, level: float = 0.95
     ) -> pd.DataFrame:
         """A parameter on its own scale, for each row of `newdata` or else of the fitted data."""
-        if parameter not in self.likelihood.predictors:
-            raise no_such("parameter", parameter, self.likelihood.predictors)
-        predictor, described = self.likelihood.predictors[parameter], self.model.parameters[parameter]
+        predictor, described = self._predictor(parameter), self.model.parameters[parameter]
         selection, part = self.likelihood.selection, self.likelihood.parts[parameter]
         if newdata is None:
             keys = selection.keys(predictor.level)
@@ -102,17 +107,53 @@ class Estimates(ABC):
         for start in range(0, len(newdata), CHUNK):
             rows, offset, estimable = predictor.rows(newdata.iloc[start : start + CHUNK])
             table = self._linear(rows, offset, part, described.link, checked_level(level))
-            chunks.append({name: np.where(estimable, values, np.nan) for name, values in table.items()})
+            chunks.append(
+                {name: np.where(estimable, values, np.nan) for name, values in table.items()}
+            )
         table = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
         if described.formula is None:  # exactly as given, not after a trip through the link
-            table |= dict.fromkeys(("estimate", "lower", "upper"), np.full(len(keys), described.spec))
+            table |= dict.fromkeys(
+                ("estimate", "lower", "upper"), np.full(len(keys), described.spec)
+            )
         return keys.assign(**table)
+
+    def grid(
+        self, parameter: str, covariate: str, at: Mapping[str, Any] | None = None, points: int = 100
+    ) -> pd.DataFrame:
+        """New data for `predict` in which one covariate runs over its fitted range or levels.
+
+        The others take their values in `at`, or else their mean or commonest level.
+        """
+        predictor, at = self._predictor(parameter), at or {}
+        design = predictor.design
+        for name in {covariate, *at} - set(design.columns):
+            raise no_such(f"covariate of {parameter} called", name, design.columns)
+        table = self.likelihood.selection.table(predictor.level, design.columns)
+        varied = table[covariate]
+        if covariate in design.factors or varied.dtype == bool:
+            levels = varied.drop_duplicates().sort_values().tolist()
+            grid = pd.DataFrame({covariate: pd.Categorical(levels, levels)})
+        else:
+            grid = pd.DataFrame({covariate: np.linspace(varied.min(), varied.max(), points)})
+        for name, column in table.drop(columns=covariate).items():
+            is_level = name in design.factors or column.dtype == bool
+            grid[name] = at.get(name, column.mode().iloc[0] if is_level else column.mean())
+        return grid
+
+    def _predictor(self, parameter: str) -> Predictor:
+        if parameter not in self.likelihood.predictors:
+            raise no_such("parameter", parameter, self.likelihood.predictors)
+        return self.likelihood.predictors[parameter]
 
     def _with_aliases(self, newdata: pd.DataFrame) -> pd.DataFrame:
         require(newdata, ())
         names = {role: getattr(self.surveys.names, role) for role in ("site", "season", "visit")}
         return newdata.assign(
-            **{role: newdata[name] for role, name in names.items() if name in newdata and role not in newdata}
+            **{
+                role: newdata[name]
+                for role, name in names.items()
+                if name in newdata and role not in newdata
+            }
         )
 
     def states(self, surveys: Surveys | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -128,7 +169,9 @@ class Estimates(ABC):
 
         table = self._summarise(smoothed, LOGIT, checked_level(level))
         keys = likelihood.selection.keys("season")
-        return keys.assign(probability=table["estimate"], lower=table["lower"], upper=table["upper"])
+        return keys.assign(
+            probability=table["estimate"], lower=table["lower"], upper=table["upper"]
+        )
 
     def _on(self, surveys: Surveys | None) -> Likelihood:
         """The likelihood of other surveys, or of the fitted ones with their unsurveyed sites."""
@@ -156,11 +199,15 @@ class Estimates(ABC):
 
         def by_site(theta: np.ndarray) -> np.ndarray:
             chances = self.likelihood.each_site("occupancy", "season", theta)
-            return np.stack([chances["projected"], chances["smoothed"]]).reshape(2, -1, len(seasons))
+            return np.stack([chances["projected"], chances["smoothed"]]).reshape(
+                2, -1, len(seasons)
+            )
 
         chances = by_site(self.theta)
         noise = (chances * (1 - chances)).mean(1) / self.n_sites * np.array([[0], [1]])
-        table = self._summarise(lambda theta: by_site(theta).mean(1), LOGIT, checked_level(level), noise)
+        table = self._summarise(
+            lambda theta: by_site(theta).mean(1), LOGIT, checked_level(level), noise
+        )
         columns = {
             kind + suffix: table[name][row]
             for row, kind in enumerate(("projected", "smoothed"))
@@ -197,7 +244,7 @@ class Estimates(ABC):
         }
         if constant:
             tables["Constant parameters (own scale)"] = pd.DataFrame(constant).T
-        lists = {"Problems": list(self.problems), "Notes": self.notes}
+        lists: dict[str, list[str]] = {"Problems": list(self.problems), "Notes": self.notes}
         return Summary(self.model.label(), [size, self._headline()], tables, lists)
 
     def __repr__(self) -> str:

@@ -40,7 +40,9 @@ class Fit(Estimates):
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         to_terms = self.likelihood.to_terms
         table = self._linear(to_terms.T, 0.0, slice(None), IDENTITY, checked_level(level))
-        aliased = np.concatenate([each.aliases.any(1) for each in self.likelihood.predictors.values()])
+        aliased = np.concatenate(
+            [each.aliases.any(1) for each in self.likelihood.predictors.values()]
+        )
         for name in table:
             table[name][~to_terms.any(1) if name == "estimate" else aliased] = np.nan
         return pd.DataFrame(table, index=self.likelihood.index)
@@ -52,13 +54,19 @@ class Fit(Estimates):
         root[self.coef["se"].isna()] = np.nan
         return pd.DataFrame(root @ root.T, self.likelihood.index, self.likelihood.index)
 
-    def _linear(self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float) -> Table:
+    def _linear(
+        self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float
+    ) -> Table:
         error = np.linalg.norm(self.root[part].T @ rows, axis=0)
         error[moves_along(self.flat[part], rows)] = np.nan
         return _wald(self.theta[part] @ rows + offset, error, link, level)
 
     def _summarise(
-        self, function: Callable[[np.ndarray], np.ndarray], link: Link, level: float, noise: Any = 0.0
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        link: Link,
+        level: float,
+        noise: Any = 0.0,
     ) -> Table:
         # Differences of the function itself give the delta method without compiling a derivative.
         def inside(values: np.ndarray) -> np.ndarray:

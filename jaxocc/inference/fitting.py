@@ -32,14 +32,18 @@ def fit_many(
 def fit_many(
     models: Sequence[Model], surveys: Any, *, starts: int | None = None, seed: int = 0
 ) -> list[Fit]: ...
-def fit_many(models: Iterable[Any], surveys: Any, *, starts: int | None = None, seed: int = 0) -> Any:
+def fit_many(
+    models: Iterable[Any], surveys: Any, *, starts: int | None = None, seed: int = 0
+) -> Any:
     """Fit models to the same visits, so that they can be compared: a list, or a mapping by name.
 
     A visit that lacks a covariate of any model is left out of all. No fit ends below that of
     another model that is nested in it.
     """
     if isinstance(models, Mapping):
-        return dict(zip(models, _fit_all(list(models.values()), surveys, starts, seed), strict=True))
+        return dict(
+            zip(models, _fit_all(list(models.values()), surveys, starts, seed), strict=True)
+        )
     if isinstance(models, Model):
         raise InputError("fit_many takes a list of models. For one model, use fit.")
     return _fit_all(list(models), surveys, starts, seed)
@@ -98,7 +102,13 @@ def conclude(likelihood: Likelihood, optimum: Optimum) -> Search[Fit]:
         raise _impossible(likelihood, optimum.theta)
     problems = diagnose(likelihood, optimum) + (yield from _rivalry(likelihood, optimum))
     return Fit(
-        likelihood, optimum.theta, problems, optimum.loglik, optimum.is_converged, optimum.root, optimum.flat
+        likelihood,
+        optimum.theta,
+        problems,
+        optimum.loglik,
+        optimum.is_converged,
+        optimum.root,
+        optimum.flat,
     )
 
 

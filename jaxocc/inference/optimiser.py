@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxocc.kernels.compiling import program
 from jaxocc.models.likelihood import Blocks, Likelihood, loglik_and_gradient
 from jaxocc.models.model import Model
 
@@ -62,7 +62,7 @@ def _climb(
     structure: Model, groups: Blocks, origin: Array, basis: Array, probes: Array, settings: Array
 ) -> tuple[Array, Array, Array]:
     tolerance, budget, n_probes = settings
-    lbfgs = optax.scale_by_lbfgs(memory_size=MEMORY)
+    lbfgs = optax.scale_by_lbfgs()
 
     def turn(state: _Climb, position: Array, loss: Array, gradient: Array) -> _Climb:
         """Accept a point, and ask optax for the next direction."""
@@ -117,7 +117,9 @@ def _climb(
         )
         state = lax.cond(accept, turn, lambda same, *_: same, retry, position, loss, gradient)
         evaluations = state.evaluations + 1
-        return state._replace(evaluations=evaluations, climbing=state.climbing & (evaluations < budget))
+        return state._replace(
+            evaluations=evaluations, climbing=state.climbing & (evaluations < budget)
+        )
 
     zeros, count = jnp.zeros_like(origin), jnp.zeros((), int)
     start = _Climb(
@@ -129,8 +131,7 @@ def _climb(
     return vectors, jnp.stack([-end.loss, end.evaluations]), end.differences
 
 
-MEMORY = int(os.environ.get("MEM", 20))
-_climb_one = jax.jit(_climb, static_argnums=0)
+_climb_one = program(0)(_climb)
 
 
 def _arguments(run: Run) -> tuple[np.ndarray, ...]:
@@ -140,7 +141,12 @@ def _arguments(run: Run) -> tuple[np.ndarray, ...]:
     basis[free, : run.basis.shape[1]] = run.basis
     probes = np.zeros(len(origin), int)
     probes[: len(free)] = free
-    return origin, basis, probes, np.array([run.tolerance, run.budget, run.curvature * len(free)], float)
+    return (
+        origin,
+        basis,
+        probes,
+        np.array([run.tolerance, run.budget, run.curvature * len(free)], float),
+    )
 
 
 def _outcome(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndarray) -> Outcome:

@@ -20,6 +20,8 @@ Search = Generator[list[Run], list[Outcome], Result]
 ROUGH = 1e-4  # the tolerance for runs that only look for a better optimum
 SAME = 5e-3  # rough optima this close in log-likelihood count as one
 WELL_DETERMINED = 0.25  # with all link-scale standard errors below this, one start has sufficed
+WEAK = 0.7  # and with one above this, a few starts have not
+ROUNDS = 5
 INTERIOR = 4.0  # a linear predictor within this of zero still feels the gradient
 # A rough guess at the information that one row gives, which sets the length of the first steps.
 INFORMATION = {"site": 0.15, "transition": 0.04, "season": 0.1, "visit": 0.08}
@@ -75,7 +77,9 @@ class Climber:
             ]
         )
 
-    def restricted(self, start: np.ndarray, constant: Sequence[str], held: Sequence[str] = ()) -> Run:
+    def restricted(
+        self, start: np.ndarray, constant: Sequence[str], held: Sequence[str] = ()
+    ) -> Run:
         """A run in a nested model, with some parameters the same everywhere and some held."""
         directions = []
         for name, part in self.likelihood.parts.items():
@@ -87,11 +91,14 @@ class Climber:
         basis = np.hstack([np.zeros((len(start), 0)), *directions])
         return Run(self.likelihood, start, basis[:, basis.any(0)], ROUGH)
 
-    def random(self, rng: np.random.Generator) -> np.ndarray:
+    def random(self, rng: np.random.Generator, boldness: float) -> np.ndarray:
+        """A start around the typical values, with covariate effects up to about `boldness`."""
         start = self.constant(lambda: 1.2 * rng.normal())
         for name, part in self.likelihood.parts.items():
             ones = self.likelihood.predictors[name].ones
-            slopes = rng.normal(size=len(ones)) * rng.uniform(0, 1.5) / np.sqrt(max(len(ones), 1))
+            slopes = (
+                rng.normal(size=len(ones)) * rng.uniform(0, boldness) / np.sqrt(max(len(ones), 1))
+            )
             start[part] += slopes - ones * (ones @ slopes)
         return start
 
@@ -112,7 +119,9 @@ class Climber:
         cost, values = likelihood.model.relabel(likelihood.selection, likelihood.values(theta))
         if not cost:
             return 0.0, theta
-        return cost, likelihood.nearest({name: np.clip(each, -20, 20) for name, each in values.items()})
+        return cost, likelihood.nearest(
+            {name: np.clip(each, -20, 20) for name, each in values.items()}
+        )
 
     def merit(self, outcome: Outcome) -> float:
         if not np.isfinite(outcome.loglik):
@@ -124,7 +133,12 @@ class Climber:
         outcomes = yield runs
         mirrors = [self.relabelled(outcome.theta) for outcome in outcomes]
         again = [self.run(start) for cost, start in mirrors if cost]
-        return outcomes + ((yield again) if again else [])
+        mirrored = iter((yield again) if again else [])
+        pairs = (
+            [outcome, next(mirrored)] if cost else [outcome]
+            for outcome, (cost, _) in zip(outcomes, mirrors, strict=True)
+        )
+        return [max(pair, key=self.merit) if pair[1:] else pair[0] for pair in pairs]
 
     def settle(self, outcome: Outcome) -> Search[Optimum]:
         """Climb the last of the way, until the curvature gives a clear verdict."""
@@ -159,40 +173,63 @@ class Climber:
             predictor, described = self.likelihood.predictors[name], self.described[name]
             if predictor.rank and described.vanishes is not None:
                 edge = start.copy()
-                edge[part] = predictor.constant(np.clip(described.link(described.vanishes), -25, 25))
+                edge[part] = predictor.constant(
+                    np.clip(described.link(described.vanishes), -25, 25)
+                )
                 runs.append(self.restricted(edge, (), held=[name]))
             if predictor.rank > 1:
-                runs.append(self.restricted(start, [name]))
+                level = start.copy()
+                level[part] = predictor.ones * (predictor.ones @ start[part])
+                runs.append(self.restricted(level, [name]))
         outcomes = yield runs
         return [self.run(outcome.theta) for outcome in outcomes]
 
+    def first(self) -> Search[Optimum]:
+        """Climb from the optimum of the model without covariates."""
+        start = self.constant()
+        if any(each.rank > 1 for each in self.likelihood.predictors.values()):
+            (outcome,) = yield [self.restricted(start, list(self.likelihood.predictors))]
+            stuck = np.abs(outcome.theta).max() > INTERIOR
+            start = self.released(outcome.theta) if stuck else outcome.theta
+        outcomes = yield from self.explore([self.run(start, 1e-8, curvature=True)])
+        return (yield from self.settle(max(outcomes, key=self.merit)))
+
 
 def search(likelihood: Likelihood, starts: int | None = None, seed: int = 0) -> Search[Optimum]:
-    """Find the highest optimum, with as many starts as the likelihood turns out to need."""
+    """Find the highest optimum, with as many starts as the likelihood turns out to need.
+
+    A well-determined fit gets one start. Any other gets a few more, and if they disagree or the
+    fit is weak, rounds of many until the best optimum has been reached several times.
+    """
     climber, rng = Climber(likelihood), np.random.default_rng(seed)
-    simple = climber.constant()
-    if any(each.rank > 1 for each in likelihood.predictors.values()):
-        (outcome,) = yield [climber.restricted(simple, list(likelihood.predictors))]
-        simple = climber.released(outcome.theta) if np.abs(outcome.theta).max() > INTERIOR else outcome.theta
-    outcomes = yield from climber.explore([climber.run(simple, 1e-8, curvature=True)])
-    optimum = yield from climber.settle(max(outcomes, key=climber.merit))
+    optimum = yield from climber.first()
     if not optimum.is_finite or not likelihood.size:
         return optimum
 
-    def randomly(count: int) -> list[Run]:
-        return [climber.run(climber.random(rng)) for _ in range(count)]
+    def randomly(count: int, boldness: float = 1.5) -> list[Run]:
+        return [climber.run(climber.random(rng, boldness)) for _ in range(count)]
 
     if starts is not None:
-        return (yield from climber.improve(optimum, (yield from climber.explore(randomly(starts - 1)))))
+        return (
+            yield from climber.improve(optimum, (yield from climber.explore(randomly(starts - 1))))
+        )
     multimodal = likelihood.model.is_multimodal()
-    if not multimodal and optimum.largest_error < WELL_DETERMINED and optimum.is_converged:
-        return optimum
+    if optimum.is_converged and optimum.largest_error < WEAK:
+        if optimum.largest_error < WELL_DETERMINED and not multimodal:
+            return optimum
+        outcomes = yield from climber.explore(randomly(4 if multimodal else 2))
+        if all(abs(outcome.loglik - optimum.loglik) < SAME for outcome in outcomes):
+            return optimum
+        optimum = yield from climber.improve(optimum, outcomes)
 
-    runs = randomly(4 if multimodal else 2)
-    if optimum.flat.size:
-        runs.append(climber.run(climber.released(optimum.theta)))
-    outcomes = yield from climber.explore(runs)
-    merits = [climber.merit(outcome) for outcome in [optimum.outcome, *outcomes]]
-    if multimodal or optimum.flat.size or np.ptp(merits) > SAME:
-        outcomes += yield from climber.explore((yield from climber.nested(simple)) + randomly(8))
-    return (yield from climber.improve(optimum, outcomes))
+    merits = np.zeros(0)
+    for number in range(ROUNDS):
+        runs = yield from climber.nested(climber.random(rng, 1.5) if number else climber.constant())
+        runs += [climber.run(climber.released(optimum.theta)), *randomly(4), *randomly(4, 6.0)]
+        outcomes = yield from climber.explore(runs)
+        before, optimum = optimum.loglik, (yield from climber.improve(optimum, outcomes))
+        merits = np.append(merits, [climber.merit(outcome) for outcome in outcomes])
+        reached = np.mean(merits > climber.merit(optimum.outcome) - SAME)
+        if optimum.loglik < before + SAME and reached * (number + 1) > 0.6:
+            break
+    return optimum

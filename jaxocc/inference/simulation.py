@@ -40,7 +40,9 @@ def simulate(
     elif fitted:
         likelihood = fitted.likelihood
     else:
-        raise InputError("To simulate from a model, give surveys too, such as Surveys.planned(100, 4).")
+        raise InputError(
+            "To simulate from a model, give surveys too, such as Surveys.planned(100, 4)."
+        )
     if fitted and coefficients is None:
         theta = fitted._thetas(1, first)[0]
     else:

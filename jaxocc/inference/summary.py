@@ -25,10 +25,16 @@ class Summary(str):
         for heading, table in (tables or {}).items():
             if len(table):
                 text += ["", heading, table.to_string(float_format=_number, na_rep="-")]
-                html += [f"<p>{escape(heading)}</p>", table.to_html(float_format=_number, na_rep="-", border=0)]
+                html += [
+                    f"<p>{escape(heading)}</p>",
+                    table.to_html(float_format=_number, na_rep="-", border=0),
+                ]
         for heading, items in (lists or {}).items():
             if items:
-                wrapped = (textwrap.fill(item, 88, initial_indent="- ", subsequent_indent="  ") for item in items)
+                wrapped = (
+                    textwrap.fill(item, 88, initial_indent="- ", subsequent_indent="  ")
+                    for item in items
+                )
                 text += ["", heading, *wrapped]
                 bullets = "".join(f"<li>{escape(item)}</li>" for item in items)
                 html.append(f"<p><b>{escape(heading)}</b></p><ul>{bullets}</ul>")

@@ -10,7 +10,10 @@ from jax import Array
 # Stands for log 0. It lies far below any real log-likelihood, yet sums and differences of it
 # are never NaN.
 LOG_ZERO = -1e30
-TINY = 1e-300
+
+
+def _reciprocal(x: Array) -> Array:
+    return jnp.where(x > 0, 1 / jnp.where(x > 0, x, 1), 0)
 
 
 @jax.custom_jvp
@@ -19,7 +22,7 @@ def safe_log(x: Array) -> Array:
     return jnp.maximum(jnp.log(x), LOG_ZERO)
 
 
-safe_log.defjvps(lambda tangent, _, x: tangent * (1 / (x + TINY)))
+safe_log.defjvps(lambda tangent, _, x: tangent * _reciprocal(x))
 
 # A logarithm costs as much as 20 multiplications, so factors are multiplied in groups first.
 # A group of this size underflows only if its factors average below 1e-38.
@@ -36,7 +39,7 @@ def log_product(x: Array) -> Array:
     return log_product(groups).sum(0)
 
 
-log_product.defjvps(lambda tangent, _, x: (tangent * (1 / (x + TINY))).sum(0))
+log_product.defjvps(lambda tangent, _, x: (tangent * _reciprocal(x)).sum(0))
 
 
 def log_sum_exp(x: Array) -> Array:

@@ -45,7 +45,9 @@ class Column:
         given = selection.table(self.level, [self.name])[self.name]
         values = numbers(given)
         if self.values is not None:
-            refuse(given, ~np.isin(values, self.values), f"it must be one of {listing(self.values)}")
+            refuse(
+                given, ~np.isin(values, self.values), f"it must be one of {listing(self.values)}"
+            )
         return values
 
 
@@ -63,7 +65,9 @@ def parameter(
     """
     if link not in LINKS:
         raise no_such("link", link, LINKS)
-    return field(default="~ 1", metadata={Parameter: Parameter(LINKS[link], start, vanishes), "level": level})
+    return field(
+        default="~ 1", metadata={Parameter: Parameter(LINKS[link], start, vanishes), "level": level}
+    )
 
 
 def column(
@@ -83,7 +87,9 @@ class Component:
     level: ClassVar[Level] = "visit"  # for the fields that give none
 
     def __post_init__(self) -> None:
-        declared = [value for value in vars(type(self)).values() if isinstance(value, dataclasses.Field)]
+        declared = [
+            value for value in vars(type(self)).values() if isinstance(value, dataclasses.Field)
+        ]
         if declared:
             raise InputError(
                 f"Put @dataclass(frozen=True) above class {type(self).__name__}, and annotate each "
@@ -130,4 +136,6 @@ def _check_spec(name: str, described: Parameter) -> None:
     elif isinstance(spec, bool) or not isinstance(spec, Real):
         raise InputError(f"{name} must be a formula such as '~ 1', or a number, not {spec!r}.")
     elif not link.lower <= spec <= link.upper:
-        raise InputError(f"{name} is fixed at {spec}, but must lie between {link.lower} and {link.upper}.")
+        raise InputError(
+            f"{name} is fixed at {spec}, but must lie between {link.lower} and {link.upper}."
+        )

@@ -14,10 +14,11 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.linalg import block_diag
 
-from jaxocc.data.columns import listing, no_such
+from jaxocc.data.columns import listing, no_such, show
 from jaxocc.data.layout import Level, level_shape
 from jaxocc.data.selection import Selection
 from jaxocc.errors import InputError
+from jaxocc.kernels.compiling import program
 from jaxocc.models.model import Block, Model, Predictors
 from jaxocc.models.predictor import Predictor
 
@@ -36,7 +37,9 @@ def block_predictors(structure: Model, slots: Array, block: Block) -> Predictors
 
 
 def block_loglik(structure: Model, slots: Array, block: Block) -> Array:
-    return (block.weight * structure.site_loglik(block_predictors(structure, slots, block), block)).sum()
+    return (
+        block.weight * structure.site_loglik(block_predictors(structure, slots, block), block)
+    ).sum()
 
 
 def loglik_and_gradient(structure: Model, slots: Array, groups: Blocks) -> tuple[Array, Array]:
@@ -67,7 +70,7 @@ def _loglik_jvp(structure: Model, primals: tuple, tangents: tuple) -> tuple[Arra
 total_loglik = jax.jit(_loglik, static_argnums=0)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program(0, 1)
 def _map_blocks(structure: Model, method: str, slots: Array, groups: Blocks, seed: Any) -> list:
     def apply(block: Block, place: Array) -> Any:
         keys = [] if seed is None else [jax.random.fold_in(jax.random.key(seed), place)]
@@ -97,7 +100,6 @@ class Likelihood:
     @classmethod
     def bind(cls, model: Model, selection: Selection, like: "Likelihood | None" = None) -> Self:
         """Bind a model to rows. With `like`, reuse the levels, knots and scales that it learned."""
-        model.check(selection)
         layout = selection.layout
         predictors = {
             name: like.predictors[name].on(selection) if like else Predictor.learn(each, selection)
@@ -134,7 +136,7 @@ class Likelihood:
 
     def weighted(self, weights: np.ndarray) -> Self:
         """The likelihood with each site counted `weights` times."""
-        parts = self.selection.layout.pack("site", np.asarray(weights, float))
+        parts: Any = self.selection.layout.pack("site", np.asarray(weights, float))
         groups = zip(self.groups, parts, strict=True)
         return replace(self, groups=tuple(blocks._replace(weight=part) for blocks, part in groups))
 
@@ -146,7 +148,9 @@ class Likelihood:
         slots = jnp.asarray(self.pinned).at[self.free].set(theta)
         return total_loglik(self.structure, slots, self.groups)
 
-    def each_site(self, method: str, level: Level, theta: np.ndarray, seed: int | None = None) -> Any:
+    def each_site(
+        self, method: str, level: Level, theta: np.ndarray, seed: int | None = None
+    ) -> Any:
         """Run one of the model's traced methods on all blocks, and lay its results out as tables."""
         results = _map_blocks(self.structure, method, self.slots(theta), self.groups, seed)
         unpack = functools.partial(self.selection.layout.unpack, level)
@@ -154,10 +158,16 @@ class Likelihood:
 
     @cached_property
     def index(self) -> pd.MultiIndex:
-        pairs = [(name, term) for name, each in self.predictors.items() for term in each.design.terms]
+        pairs = [
+            (name, term) for name, each in self.predictors.items() for term in each.design.terms
+        ]
         # Levels in formula order, where they can be, keep look-ups by parameter free of warnings.
-        names, terms = (pd.factorize(np.array([pair[side] for pair in pairs], object)) for side in (0, 1))
-        return pd.MultiIndex([names[1], terms[1]], [names[0], terms[0]], names=["parameter", "term"])
+        names, terms = (
+            pd.factorize(np.array([pair[side] for pair in pairs], object)) for side in (0, 1)
+        )
+        return pd.MultiIndex(
+            [names[1], terms[1]], [names[0], terms[0]], names=["parameter", "term"]
+        )
 
     @cached_property
     def parts(self) -> dict[str, slice]:
@@ -207,11 +217,15 @@ class Likelihood:
 
     def values(self, theta: np.ndarray) -> Predictors:
         """Each linear predictor, for each row of its level's table."""
-        return {name: each.values(theta[self.parts[name]]) for name, each in self.predictors.items()}
+        return {
+            name: each.values(theta[self.parts[name]]) for name, each in self.predictors.items()
+        }
 
     def nearest(self, values: Predictors) -> np.ndarray:
         """The `theta` whose predictors are closest to these."""
-        return np.concatenate([each.nearest(values[name]) for name, each in self.predictors.items()])
+        return np.concatenate(
+            [each.nearest(values[name]) for name, each in self.predictors.items()]
+        )
 
     def theta(self, coefficients: Mapping[str, Any] | pd.Series) -> np.ndarray:
         """`theta` from link-scale coefficients, given for each parameter as a list or by term."""
@@ -228,7 +242,9 @@ class Likelihood:
                 given = [given[term] for term in terms] if set(given) == set(terms) else ()
             given = np.atleast_1d(np.asarray(given, float))
             if given.shape != (len(terms),) or not np.isfinite(given).all():
-                raise InputError(f"{name} needs a finite coefficient for each of {listing(terms, 20)}.")
+                raise InputError(
+                    f"{name} needs a finite coefficient for each of {listing(terms, 20)}."
+                )
             parts.append(predictor.from_terms @ given)
         return np.concatenate(parts)
 
@@ -244,6 +260,15 @@ def select(models: list[Model], data: Any, keep_unsurveyed: bool = False) -> Sel
     """The rows that all of these models can use."""
     for model in models:
         if not isinstance(model, Model):
-            raise InputError(f"Expected a model such as Occupancy(...), but got {type(model).__name__}.")
-    needs = [need for model in models for need in model.needs()]
-    return Selection(models[0].surveys(data), needs, keep_unsurveyed)
+            raise InputError(
+                f"Expected a model such as Occupancy(...), but got {type(model).__name__}."
+            )
+    surveys = models[0].surveys(data)
+    if len(surveys.species) > 1:
+        raise InputError(
+            f"The data hold {len(surveys.species)} species. Choose one, as in "
+            f".of({show(surveys.species[0])}), or use fit_species."
+        )
+    for model in models:
+        model.check(surveys)
+    return Selection(surveys, [need for model in models for need in model.needs()], keep_unsurveyed)

@@ -23,7 +23,9 @@ class Link(NamedTuple):
 
     def __call__(self, value: Any) -> Any:
         with np.errstate(divide="ignore"):
-            return np.nan_to_num(self.forward(np.asarray(value, float)), posinf=EDGE, neginf=-EDGE, nan=np.nan)
+            return np.nan_to_num(
+                self.forward(np.asarray(value, float)), posinf=EDGE, neginf=-EDGE, nan=np.nan
+            )
 
 
 def _exp(x: Any) -> Any:

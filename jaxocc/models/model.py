@@ -59,7 +59,7 @@ class Model(ABC):
         """Simulated responses under "y", and any hidden quantities, each shaped like `block.y`."""
 
     @abstractmethod
-    def check(self, selection: Selection) -> None:
+    def check(self, surveys: Surveys) -> None:
         """Raise if the model cannot describe these data."""
 
     def occupancy(self, predictors: Predictors, block: Block) -> dict[str, Array]:
@@ -72,6 +72,11 @@ class Model(ABC):
 
     def surveys(self, data: Any) -> Surveys:
         """The user's data as visits to sites."""
+        if not isinstance(data, Surveys):
+            raise InputError(
+                f"Expected Surveys, but got {type(data).__name__}. "
+                "Build them with Surveys.from_long or Surveys.from_wide."
+            )
         return data
 
     def is_multimodal(self) -> bool:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxocc.data.columns import listing, no_such
 from jaxocc.data.selection import Selection
+from jaxocc.data.surveys import Surveys
 from jaxocc.errors import InputError, Problem
 from jaxocc.kernels import draw_states, forward, log_prob_of_visits, smooth
 from jaxocc.kernels.distributions import Distribution
@@ -105,16 +106,16 @@ class Occupancy(Model):
         values = self.natural(predictors) | block.columns
         return {"y": self._visit(state, values).sample(visit_key), "true_state": state}
 
-    def check(self, selection: Selection) -> None:
-        surveys, state = selection.surveys, type(self.state).__name__
-        if self.state.is_dynamic and selection.n_seasons == 1:
+    def check(self, surveys: Surveys) -> None:
+        seasons, state = len(surveys.seasons), type(self.state).__name__
+        if self.state.is_dynamic and seasons == 1:
             raise InputError(
                 f"{state} needs several seasons, but the surveys have one. Use Static, or name the "
                 "season column when you build the surveys."
             )
-        if not self.state.is_dynamic and selection.n_seasons > 1:
+        if not self.state.is_dynamic and seasons > 1:
             raise InputError(
-                f"{state} describes one season, but the surveys have {selection.n_seasons}. Use "
+                f"{state} describes one season, but the surveys have {seasons}. Use "
                 "Dynamic, keep one season's rows, or give each site and season a name of its own."
             )
         if (allowed := self.observation.responses) is not None:
@@ -173,7 +174,10 @@ class Occupancy(Model):
         if not selection.y.any():
             text = "The species was never detected, so absence cannot be told from poor detection."
             return [Problem(text, "undetected")]
-        if self.is_symmetric(selection) and self.relabel(selection, likelihood.values(theta))[0] >= REVERSED:
+        if (
+            self.is_symmetric(selection)
+            and self.relabel(selection, likelihood.values(theta))[0] >= REVERSED
+        ):
             text = "No optimum was found at which occupied sites are reported more than empty ones."
             return [Problem(text, "labels")]
         return []

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -105,7 +105,8 @@ class Predictor:
     @cached_property
     def ones(self) -> np.ndarray:
         """The direction that raises the predictor everywhere."""
-        return sum(np.asarray(part)[:, : self.rank].sum((0, 2)) for part in self.blocks) / self._cells
+        totals = [np.asarray(part)[:, : self.rank].sum((0, 2)) for part in self.blocks]
+        return np.sum(totals, axis=0) / self._cells
 
     def spans(self, other: "Predictor") -> bool:
         """Whether this predictor can take every value that the other can."""
@@ -123,7 +124,9 @@ class Predictor:
 
     @cached_property
     def _offset_part(self) -> np.ndarray:
-        return self._project(self.values(np.zeros(self.rank))) if self.pinned else np.zeros(self.rank)
+        return (
+            self._project(self.values(np.zeros(self.rank))) if self.pinned else np.zeros(self.rank)
+        )
 
     def _project(self, values: np.ndarray) -> np.ndarray:
         packed = self.layout.pack(self.level, values)
@@ -131,7 +134,7 @@ class Predictor:
             (np.asarray(blocks)[:, : self.rank] @ cells.reshape(len(blocks), -1, 1)).sum((0, 2))
             for blocks, cells in zip(self.blocks, packed, strict=True)
         )
-        return sum(products) / self._cells
+        return np.sum(list(products), axis=0) / self._cells
 
     def _placed(self, matrix: np.ndarray, layout: Layout) -> Self:
         n_terms, used = len(self.to_terms), self.rank + (self.pinned is not None)
@@ -160,7 +163,7 @@ def _width(used: int, level: Level, positions: list[np.ndarray]) -> int:
 def _orthonormalise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`to_terms`, `from_terms` and `aliases` of a matrix with one row for each term."""
     n_terms, n_rows = matrix.shape
-    triangle = np.zeros((n_terms, n_terms))
+    triangle: Any = np.zeros((n_terms, n_terms))
     for start in range(0, n_rows if n_terms else 0, chunk := max(4096, 8 * n_terms)):
         triangle = np.linalg.qr(np.vstack([triangle, matrix[:, start : start + chunk].T]), mode="r")
     triangle /= math.sqrt(max(n_rows, 1))

@@ -1,1 +1,6 @@
-"""Figures."""
+"""Figures. Each function draws on the axes it is given, or on new ones, and returns them."""
+
+from jaxocc.plot.estimates import effect, trend
+from jaxocc.plot.fish import richness
+
+__all__ = ["effect", "richness", "trend"]

@@ -1,0 +1,20 @@
+"""Figures of presence and richness."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxocc.plot.style import COLOURS, Axes, axes
+
+
+def richness(distribution: Any, caught: int | None = None, *, ax: Axes | None = None) -> Axes:
+    """One distribution from `richness_distribution`, and the number of species caught."""
+    mass, ax = np.asarray(distribution), axes(ax)
+    ax.bar(np.arange(len(mass)), mass, color=COLOURS[0])
+    if caught is not None:
+        ax.axvline(caught, color=COLOURS[1], linestyle="--", label="Species caught")
+        ax.margins(y=0.2)
+        ax.legend(frameon=False)
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.set(xlabel="Number of species", ylabel="Probability")
+    return ax
