@@ -16,13 +16,11 @@ def _reciprocal(x: Array) -> Array:
     return jnp.where(x > 0, 1 / jnp.where(x > 0, x, 1), 0)
 
 
-@jax.custom_jvp
 def safe_log(x: Array) -> Array:
     """log x, with `LOG_ZERO` at 0."""
-    return jnp.maximum(jnp.log(x), LOG_ZERO)
+    zero = x <= 0
+    return jnp.where(zero, LOG_ZERO, jnp.log(jnp.where(zero, 1, x)))
 
-
-safe_log.defjvps(lambda tangent, _, x: tangent * _reciprocal(x))
 
 # A logarithm costs as much as 20 multiplications, so factors are multiplied in groups first.
 # A group of this size underflows only if its factors average below 1e-38.
