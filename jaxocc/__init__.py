@@ -6,6 +6,9 @@ jax.config.update("jax_enable_x64", True)
 
 from jaxocc import datasets, kernels, plot
 from jaxocc.analysis.comparison import compare
+from jaxocc.data.readers.catches import read_catches
+from jaxocc.data.readers.surveys import read_surveys
+from jaxocc.data.records import bin_records
 from jaxocc.data.surveys import Surveys
 from jaxocc.errors import DataWarning, InputError, Problem
 from jaxocc.inference.fit import Fit

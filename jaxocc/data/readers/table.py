@@ -1,0 +1,149 @@
+"""A CSV, TSV or Excel table, from wherever it starts in its file."""
+
+import csv
+import io
+import itertools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+import pandas as pd
+
+from jaxocc.data.columns import is_number, refuse, require
+from jaxocc.data.readers import cells
+from jaxocc.data.readers.files import File, check_size, existing, read_text, sheet_text
+from jaxocc.data.readers.header import Row, find_header
+from jaxocc.data.readers.roles import plain
+from jaxocc.errors import InputError
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xls")
+HEAD_ROWS, HEAD_CHARACTERS = 200, 4_000_000  # the part from which the layout is worked out
+MAX_COLUMNS = 100_000
+UNNAMED = "column"  # columns without a header are column1, column2, ...
+MISSING_SPELLINGS = [spelling for mark in cells.MARKS for spelling in (mark, mark.upper())]
+
+
+class Dialect(NamedTuple):
+    """How a file is written, where that cannot be seen."""
+
+    sheet: str | int = 0
+    header: int | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    match_case: bool = False
+
+
+def read_table(path: File, verbatim: Collection[str], dialect: Dialect) -> pd.DataFrame:
+    """The table, indexed by row number. Columns in `verbatim` hold names, and stay as typed."""
+    file = existing(path)
+    if dialect.decimal not in (None, ".", ","):
+        raise InputError(f"`decimal` must be '.' or ',', not {dialect.decimal!r}.")
+    if file.suffix.lower() in WORKBOOKS:
+        text, separators = sheet_text(file, dialect.sheet, dialect.decimal or "."), ","
+    else:
+        text, separators = read_text(file, dialect.encoding), "\t;,|"
+    lines = text[:HEAD_CHARACTERS].split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    separator, rows, ends = max((_head(lines, each) for each in separators), key=_regularity)
+    if not any(map(any, rows)):
+        raise InputError(f"{file.name} has no table in its first {HEAD_ROWS} rows.")
+    check_size(width := max(map(len, rows)), MAX_COLUMNS, "columns")
+    rows = [row + [""] * (width - len(row)) for row in rows]
+    header, skipped = find_header(rows, dialect.header)
+
+    # A first column without a name holds the names of the rows.
+    titles = [" ".join(name.split()) for name in header or [""] * width]
+    first = next(k for k in range(width) if titles[k] or any(row[k] for row in rows[skipped:]))
+    wanted = set(map(plain, verbatim))
+    kept = {
+        k
+        for k, name in enumerate(titles)
+        if plain(name or f"{UNNAMED}{k + 1}") in wanted or (k == first and header and not name)
+    }
+    sample = (cell for row in rows[skipped:] for k, cell in enumerate(row) if k not in kept)
+    decimal = dialect.decimal or cells.decimal_mark(sample, separator)
+    if header is None and any(re.match(r"0\d|\d+\.\d*0$", row[first]) for row in rows[skipped:]):
+        kept.add(first)
+
+    offset = sum(len(line) + 1 for line in lines[: ends[skipped]])
+    body = _parse(text[offset:], separator, width, decimal, kept, skipped)
+    told = dialect.decimal is not None
+    for k, column in body.items():
+        column = column.rename(titles[k] or f"{UNNAMED}{k + 1}")
+        if k in kept:
+            body[k] = cells.names(column, dialect.match_case)
+        elif not is_number(column):
+            body[k] = cells.typed(column, decimal, told, dialect.match_case)
+    return _tidy(body, titles, first, header is not None)
+
+
+def _head(lines: list[str], separator: str) -> tuple[str, list[Row], list[int]]:
+    """The first rows under one separator, and how many lines come before each."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    rows, ends = [], [0]
+    try:
+        for row in reader:
+            rows.append([cell.strip() for cell in row])
+            ends.append(reader.line_num)
+    except csv.Error:  # an endless cell: under this separator, the table ends here
+        pass
+    return separator, rows, ends
+
+
+def _regularity(head: tuple[str, list[Row], list[int]]) -> int:
+    """The most rows that split into the same number of cells."""
+    return max(Counter(len(row) for row in head[1] if len(row) > 1).values(), default=0)
+
+
+def _parse(
+    text: str, separator: str, width: int, decimal: str | None, kept: set[int], skipped: int
+) -> pd.DataFrame:
+    """Plain numbers are read here, at speed. Anything else is left as text."""
+    as_text = dict.fromkeys(range(width) if decimal is None else (), object)
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            body = pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=separator,
+                names=range(width),
+                decimal=decimal or ".",
+                dtype=as_text | dict.fromkeys(kept, object),
+                na_values={k: [""] if k in kept else MISSING_SPELLINGS for k in range(width)},
+                keep_default_na=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                low_memory=decimal != ",",  # a chunk read as numbers would come back with points
+            )
+    except pd.errors.ParserError as error:
+        reason = str(error).rpartition("error: ")[2].strip()
+        reason = re.sub(r"line (\d+)", lambda m: f"row {int(m[1]) + skipped}", reason)
+        reason = re.sub(r"at row (\d+)", lambda m: f"at row {int(m[1]) + skipped + 1}", reason)
+        raise InputError(f"Look for a stray {separator!r} or quotation mark: {reason}.") from None
+    return body.set_axis(pd.RangeIndex(skipped + 1, skipped + 1 + len(body)))
+
+
+def _tidy(body: pd.DataFrame, titles: Row, first: int, has_header: bool) -> pd.DataFrame:
+    """Name the columns, and drop the empty rows and the empty, unnamed columns."""
+    if all(column.hasnans for _, column in body.items()):
+        body = body.dropna(how="all")
+        whole = [k for k, column in body.items() if _is_whole(column)]
+        body = body.astype(dict.fromkeys(whole, "int64"))
+    used = [bool(name) or body[k].notna().any() for k, name in enumerate(titles)]
+    if not has_header and any(used):  # a visit that nobody made still takes its place
+        last = len(used) - used[::-1].index(True)
+        used[first:last] = [True] * (last - first)
+    for k in itertools.compress(range(first + 1, len(titles)), used[first + 1 :]):
+        if has_header and not titles[k]:
+            refuse(body[k].rename(k + 1), body[k].notna(), "that column has no name in the header")
+    body.columns = [name or f"{UNNAMED}{k + 1}" for k, name in enumerate(titles)]
+    body = body if all(used) else body.loc[:, used]
+    require(body, [])
+    last_row = body.iloc[-1:, 0]
+    refuse(last_row, [plain(last_row.iloc[0]) in ("total", "totals")], "remove the row of totals")
+    return body
+
+
+def _is_whole(column: pd.Series) -> bool:
+    """Whether only empty rows made this a column of floats."""
+    return column.dtype.kind == "f" and ((column.abs() < 2**53) & (column == column.round())).all()
