@@ -6,6 +6,11 @@ jax.config.update("jax_enable_x64", True)
 
 from jaxocc import datasets, kernels, plot
 from jaxocc.analysis.comparison import compare
+from jaxocc.analysis.fish.effort import effort
+from jaxocc.analysis.fish.presence import presence
+from jaxocc.analysis.fish.regression import runs_test, select_by_deviance
+from jaxocc.analysis.fish.validation import validate
+from jaxocc.data.catches import Catches
 from jaxocc.data.readers.catches import read_catches
 from jaxocc.data.readers.surveys import read_surveys
 from jaxocc.data.records import bin_records
@@ -14,6 +19,7 @@ from jaxocc.errors import DataWarning, InputError, Problem
 from jaxocc.inference.fit import Fit
 from jaxocc.inference.fitting import fit, fit_many
 from jaxocc.inference.simulation import simulate
+from jaxocc.inference.species import fit_species
 from jaxocc.kernels import (
     Bernoulli,
     Categorical,
@@ -22,8 +28,10 @@ from jaxocc.kernels import (
     presence_probability,
     richness_distribution,
 )
+from jaxocc.models.catchability import CatchTrials, Removal
 from jaxocc.models.component import Spec, column, parameter
 from jaxocc.models.likelihood import likelihood
 from jaxocc.models.observations import ConfirmedDetections, Detection, FalsePositives, Observation
 from jaxocc.models.occupancy import Occupancy
+from jaxocc.models.priors import NegativeBinomial, Poisson, TwoPart, ZeroInflated
 from jaxocc.models.states import Dynamic, State, Static

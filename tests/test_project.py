@@ -1,6 +1,7 @@
 """The package as a whole: its layers, its main job, its docs and its notebooks."""
 
 import ast
+import json
 import os
 import re
 import subprocess
@@ -23,6 +24,7 @@ LAYERS = [
     "storage",
     "datasets",
 ]
+NOTEBOOKS = sorted([*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("paper_replication/*/*.ipynb")])
 
 
 def imports(path):
@@ -85,3 +87,20 @@ def test_examples_and_links_in_the_docs(page, tmp_path):
         check=True,
         env=os.environ | {"MPLBACKEND": "Agg"},
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_run_at_reduced_size(path, monkeypatch):
+    pytest.importorskip("nbclient", reason="notebooks need the dev extra")
+    monkeypatch.setenv("JAXOCC_QUICK", "1")
+    command = [sys.executable, ROOT / "notebooks" / "rebuild.py", "--check", path]
+    subprocess.run(command, check=True)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_are_stored_executed_and_quiet(path):
+    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    assert all(cell["execution_count"] for cell in cells)
+    outputs = [output for cell in cells for output in cell["outputs"]]
+    assert not [output for output in outputs if output.get("name") == "stderr" or "ename" in output]

@@ -38,14 +38,8 @@ def compare(fits: Fits, criterion: str = "aicc", n: int | None = None) -> pd.Dat
     table["delta"] = table[criterion] - table[criterion].min()
     support = np.exp(-table["delta"] / 2)
     table["weight"] = support / support.sum()
-    table["problems"] = [problem_tags(each) for each in members]
+    table["problems"] = [each.problem_tags for each in members]
     return table.sort_values("delta", kind="stable")
-
-
-def problem_tags(fit: Fit) -> str:
-    """A fit's problems in a few words, for tables."""
-    tags = (each.kind + (f" ({each.parameter})" if each.parameter else "") for each in fit.problems)
-    return ", ".join(dict.fromkeys(tags))
 
 
 def comparable(fits: Fits) -> tuple[list[Any], list[Fit]]:

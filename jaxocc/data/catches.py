@@ -98,15 +98,19 @@ class Catches:
             differs = frame[area].notna().to_numpy() & (frame[area].to_numpy() != areas.to_numpy())
             _check(frame[area], "area", allow_blank=True)
             refuse(frame[area], differs, "that sample has another area in an earlier row")
-        roles = [
-            name for name in (area, catchability, catchability_se, passes) if isinstance(name, str)
-        ]
-        for name, rule in zip((area, catchability, catchability_se, passes), RULES, strict=True):
+        roles = {
+            "area": area,
+            "catchability": catchability,
+            "se": catchability_se,
+            "passes": passes,
+        }
+        strict = {role: name for role, name in roles.items() if isinstance(name, str)}
+        for role, name in strict.items():
             for table in (frame, samples):
-                if isinstance(name, str) and table is not None and name in table:
-                    _check(table[name], rule, allow_blank=True)
+                if table is not None and name in table:
+                    _check(table[name], role, allow_blank=True)
         skipped = [*columns, sample, *filter(None, (species, pass_number))]
-        table = spread(frame.drop(columns=skipped), cells, strict=roles)
+        table = spread(frame.drop(columns=skipped), cells, list(strict.values()))
         table = table.assign(
             **{sample: table["sample"]}, **({species: table["species"]} if species else {})
         )
@@ -114,9 +118,11 @@ class Catches:
         made = np.ones(len(cells.samples), int)
         np.maximum.at(made, cells.sample_of_row, number + (~np.isnan(caught[:, 1:])).sum(1))
         fished = (
-            made[cells.sample] if passes is None else _values(table, passes, "passes").astype(int)
+            made[cells.sample]
+            if passes is None
+            else cell_values(table, passes, "passes").astype(int)
         )
-        _refuse_cells(
+        refuse_cells(
             table, fished < made[cells.sample], "has catches from more passes than `passes` says"
         )
         by_pass = np.where(np.arange(fished.max()) < fished[:, None], 0.0, np.nan)
@@ -130,7 +136,7 @@ class Catches:
         catches = cls(
             table,
             np.nansum(by_pass, 1),
-            _values(table, 1.0 if area is None else area, "area"),
+            cell_values(table, 1.0 if area is None else area, "area"),
             fished,
             blank,
             np.zeros(len(table)),
@@ -191,8 +197,8 @@ class Catches:
             q, se = found["q"].to_numpy(), found["se"].to_numpy() if "se" in found else se
         return replace(
             self,
-            q=_values(self.frame, q, "catchability"),
-            q_se=_values(self.frame, se, "catchability_se"),
+            q=cell_values(self.frame, q, "catchability"),
+            q_se=cell_values(self.frame, se, "se"),
         )
 
     def with_response(self, y: np.ndarray, **columns: np.ndarray) -> Self:
@@ -227,13 +233,13 @@ class Catches:
         by_pass = None if self.by_pass is None else self.by_pass[rows, : self.passes[rows].max()]
         return type(self)(self.frame.iloc[rows], *(array[rows] for array in arrays), by_pass)  # type: ignore[call-arg]
 
+    def require_catchability(self) -> None:
+        complaint = "has no catchability. Give one, or fit one from passes or trials"
+        refuse_cells(self.frame, np.isnan(self.q), complaint)
+
     def totals(self) -> Surveys:
         """Each sample as a site with one visit, whose response is the whole catch."""
-        _refuse_cells(
-            self.frame,
-            np.isnan(self.q),
-            "has no catchability. Give one, or fit one from passes or trials",
-        )
+        self.require_catchability()
         exposure = {AREA: self.area, CATCHABILITY: over_passes(self.q, self.passes)}
         frame = self.frame.assign(_count=self.count, _season=1, _place=self._places(), **exposure)
         return Surveys.from_long(frame, "_count", "_place", "_season", species="species")
@@ -269,7 +275,8 @@ class Catches:
 RULES: dict[str, tuple[Any, str]] = {
     "area": (lambda x: x > 0, "an area must be above 0"),
     "catchability": (lambda x: (x > 0) & (x <= 1), "a catchability must be above 0 and at most 1"),
-    "catchability_se": (lambda x: x >= 0, "a standard error cannot be negative"),
+    "s2": (lambda x: x >= 0, "a variance cannot be negative"),
+    "se": (lambda x: x >= 0, "a standard error cannot be negative"),
     "passes": (
         lambda x: np.isin(x, range(1, MAX_PASSES + 1)),
         f"passes run from 1 to {MAX_PASSES}",
@@ -295,7 +302,7 @@ def _check(column: pd.Series, rule: str, allow_blank: bool = False) -> np.ndarra
     return values
 
 
-def _values(table: pd.DataFrame, given: Any, rule: str) -> np.ndarray:
+def cell_values(table: pd.DataFrame, given: Any, rule: str) -> np.ndarray:
     """A column, a number or an array, checked, for every sample and species."""
     if isinstance(given, str):
         require(table, [given])
@@ -303,11 +310,11 @@ def _values(table: pd.DataFrame, given: Any, rule: str) -> np.ndarray:
     if np.shape(values) not in ((), (len(table),)):
         raise InputError(f"{rule} needs one value, or one for each of the {len(table):,} rows.")
     column = pd.Series(values, table.index, name=given if isinstance(given, str) else rule)
-    _refuse_cells(table, np.isnan(numbers(column)), f"has no value for {show(column.name)}")
+    refuse_cells(table, np.isnan(numbers(column)), f"has no value for {show(column.name)}")
     return _check(column, rule)
 
 
-def _refuse_cells(table: pd.DataFrame, bad: Iterable[bool], complaint: str) -> None:
+def refuse_cells(table: pd.DataFrame, bad: Iterable[bool], complaint: str) -> None:
     if len(rows := np.flatnonzero(np.asarray(bad))):
         cell: Mapping[str, Any] = table.iloc[rows[0]]
         raise InputError(

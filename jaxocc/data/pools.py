@@ -107,7 +107,7 @@ def _members(pool: Pool, regions: pd.Index) -> pd.DataFrame:
         raise InputError(
             "`pool` must be a list of species, or a mapping from each region to its list."
         )
-    lists = pool if isinstance(pool, Mapping) else dict.fromkeys(regions, list(pool))
+    lists = pool if isinstance(pool, Mapping) else dict.fromkeys(regions, tuple(pool))
     for name in regions:
         if name not in lists:
             raise no_such("pool for the region", name, lists)

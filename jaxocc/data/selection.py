@@ -1,10 +1,11 @@
 """The visits that a fit uses, and their covariates by site, season and visit."""
 
+import copy
 import hashlib
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -31,8 +32,11 @@ class Selection:
         self.surveys = surveys
         self.n_seasons = len(surveys.seasons)
         self.notes: list[str] = []
-        self.shared: dict[Any, Any] = {}  # work that several models on these rows can reuse
-        needs = dict.fromkeys(needs)
+        self.data: Any = surveys  # as the user gave them
+        # Work that several models on these rows can reuse.
+        self.designs: dict[Any, Any] = {}
+        self.arrays: dict[Any, Any] = {}
+        self.needs = needs = dict.fromkeys(needs)
         if any(surveys.column(name).name == surveys.names.y for _, name in needs):
             raise InputError(f"The response {show(surveys.names.y)} cannot be a covariate.")
         self._sources = {need: self._source(*need) for need in needs if need[0] != "visit"}
@@ -68,6 +72,40 @@ class Selection:
         self.cells = renumber[site_codes] * self.n_seasons + season_codes
         self.y = surveys.y[self.rows]
         self.layout = Layout(self.cells, len(self.sites), self.n_seasons)
+
+    def with_response(self, y: np.ndarray) -> Self:
+        """The same rows and designs with other responses."""
+        other = copy.copy(self)
+        other.y, other.arrays = y, {key: each for key, each in self.arrays.items() if key != "y"}
+        vars(other).pop("fingerprint", None)
+        return other
+
+    def sibling(self, surveys: Surveys, needs: Iterable[Need], unshared: set[Any]) -> Self | None:
+        """The selection of another species, if it has these very visits and covariates.
+
+        The visit columns in `unshared` enter no design, so only their gaps must match.
+        """
+        own = self.surveys
+
+        def matches(level: Level, name: str) -> bool:
+            first, second = own.column(name), surveys.column(name)
+            if name in unshared and level == "visit":
+                return np.array_equal(_blank(first), _blank(second))
+            return first.array.equals(second.array)
+
+        alike = (
+            dict.fromkeys(needs) == self.needs
+            and own.sites.equals(surveys.sites)
+            and np.array_equal(own.cells, surveys.cells)
+            and np.array_equal(np.isnan(own.y), np.isnan(surveys.y))
+            and all(matches(*need) for need in self.needs)
+        )
+        if not alike:
+            return None
+        other = self.with_response(surveys.y[self.rows])
+        other.surveys = surveys
+        other.arrays = {key: each for key, each in self.arrays.items() if key == "weight"}
+        return other
 
     def warn(self, stacklevel: int = 3) -> None:
         """Tell the caller of a public verb about any visits that were left out."""

@@ -188,3 +188,40 @@ def _check_arithmetic(node: ast.BinOp, columns: list[tuple[str, str]]) -> None:
         plain = r"[\d.]+ \*\* \(?-?\d{1,2}(\.\d+)?\)?"
         if not re.fullmatch(plain, ast.unparse(node)):
             raise InputError("write that power of constants as one number.")
+
+
+def terms_of(text: str) -> dict[str, frozenset[str]]:
+    """Each term of a formula but the intercept and offsets, as it would be typed, with its factors."""
+    terms = {}
+    for term in parse(text).formula:
+        factors = [_typed(factor) for factor in term.factors]
+        if factors != ["1"] and not factors[0].startswith("offset("):
+            terms[":".join(factors)] = frozenset(factors)
+    return terms
+
+
+def _typed(factor: Any) -> str:
+    if factor.eval_method.value == "lookup":
+        return factor.expr if factor.expr.isidentifier() else f"`{factor.expr}`"
+    is_call = factor.eval_method.value == "literal" or isinstance(
+        _tree(factor.expr)[0].body, ast.Call
+    )
+    return factor.expr if is_call else f"{{{factor.expr}}}"
+
+
+def droppable_terms(text: str) -> list[str]:
+    """The terms that no other needs: x is needed by x:z, and by I(x**2)."""
+    terms = terms_of(text)
+    return [
+        name
+        for name, factors in terms.items()
+        if not any(factors < other for other in terms.values()) and f"I({name} ** 2)" not in terms
+    ]
+
+
+def without_term(text: str, dropped: str) -> str:
+    kept = [":".join(map(_typed, term.factors)) for term in parse(text).formula]
+    kept = [term for term in kept if term != dropped]
+    if "1" not in kept:
+        return "~ " + " + ".join(["0", *kept]) if kept else "~ 1"
+    return "~ " + " + ".join([term for term in kept if term != "1"] or ["1"])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ class Estimates(ABC):
     theta: np.ndarray
     problems: list[Problem]
 
+    is_posterior: ClassVar[bool] = False
+
     @abstractmethod
     def _linear(
         self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float
@@ -51,6 +53,23 @@ class Estimates(ABC):
     @abstractmethod
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """`coef` with limits at any level."""
+
+    @abstractmethod
+    def plausible(self, count: int, seed: int) -> np.ndarray:
+        """Draws of theta that show its uncertainty, one a row."""
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether that uncertainty is a normal distribution around `theta`."""
+        return False
+
+    @property
+    def problem_tags(self) -> str:
+        """The problems in a few words, for tables."""
+        tags = (
+            each.kind + (f" ({each.parameter})" if each.parameter else "") for each in self.problems
+        )
+        return ", ".join(dict.fromkeys(tags))
 
     @abstractmethod
     def _headline(self) -> str: ...

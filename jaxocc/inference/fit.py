@@ -10,6 +10,8 @@ import pandas as pd
 
 from jaxocc.inference.diagnosis import moves_along
 from jaxocc.inference.estimates import Estimates, Table, checked_level
+from jaxocc.inference.scatter import scatter
+from jaxocc.inference.search import WEAK
 from jaxocc.models.links import IDENTITY, Link
 
 NEAR_EDGE = 1e-9  # closer than this to 0 or 1, rounding error swamps the link scale
@@ -53,6 +55,18 @@ class Fit(Estimates):
         root = self.likelihood.to_terms @ self.root
         root[self.coef["se"].isna()] = np.nan
         return pd.DataFrame(root @ root.T, self.likelihood.index, self.likelihood.index)
+
+    @property
+    def is_regular(self) -> bool:
+        return not self.flat.size and np.linalg.norm(self.root, axis=0).max(initial=0) < WEAK
+
+    def plausible(self, count: int, seed: int) -> np.ndarray:
+        if not self.is_regular:
+            return scatter(self.likelihood, self.theta, self.root, count, seed)
+        return (
+            self.theta
+            + np.random.default_rng(seed).normal(size=(count, len(self.theta))) @ self.root.T
+        )
 
     def _linear(
         self, rows: np.ndarray, offset: Any, part: slice, link: Link, level: float

@@ -50,15 +50,22 @@ def fit_many(
 
 
 def _fit_all(models: list[Model], surveys: Any, starts: int | None, seed: int) -> list[Fit]:
-    if starts is not None and starts < 1:
-        raise InputError(f"starts must be at least 1, but is {starts}.")
     if not models:
         return []
     selection = select(models, surveys)
     likelihoods = [Likelihood.bind(model, selection) for model in models]
     selection.warn(stacklevel=4)
+    return fit_likelihoods(likelihoods, starts, seed, same_rows=True)
+
+
+def fit_likelihoods(
+    likelihoods: list[Likelihood], starts: int | None = None, seed: int = 0, same_rows: bool = False
+) -> list[Fit]:
+    if starts is not None and starts < 1:
+        raise InputError(f"starts must be at least 1, but is {starts}.")
     optima = drive([search(likelihood, starts, seed) for likelihood in likelihoods])
-    _lift_above_nested(likelihoods, optima)
+    if same_rows:
+        _lift_above_nested(likelihoods, optima)
     return drive([conclude(*pair) for pair in zip(likelihoods, optima, strict=True)])
 
 

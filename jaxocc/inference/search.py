@@ -72,7 +72,7 @@ class Climber:
         """Every parameter at its typical value, shifted on the link scale."""
         return np.concatenate(
             [
-                each.constant(self.described[name].link(self.described[name].start) + shift())
+                each.constant(self.likelihood.typical[name] + shift())
                 for name, each in self.likelihood.predictors.items()
             ]
         )
@@ -107,7 +107,7 @@ class Climber:
         values = self.likelihood.values(theta)
         for name, each in self.described.items():
             if each.link.name != "identity":
-                centre = 0 if each.link.name == "logit" else each.link(each.start)
+                centre = 0 if each.link.name == "logit" else self.likelihood.typical[name]
                 values[name] = np.clip(values[name], centre - INTERIOR, centre + INTERIOR)
         return self.likelihood.nearest(values)
 
@@ -189,7 +189,7 @@ class Climber:
         start = self.constant()
         if any(each.rank > 1 for each in self.likelihood.predictors.values()):
             (outcome,) = yield [self.restricted(start, list(self.likelihood.predictors))]
-            stuck = np.abs(outcome.theta).max() > INTERIOR
+            stuck = np.abs(outcome.theta - start).max() > INTERIOR
             start = self.released(outcome.theta) if stuck else outcome.theta
         outcomes = yield from self.explore([self.run(start, 1e-8, curvature=True)])
         return (yield from self.settle(max(outcomes, key=self.merit)))

@@ -52,7 +52,7 @@ def simulate(
     for name, values in likelihood.each_site("draw", "visit", theta, second).items():
         columns[name] = np.full(len(selection.surveys.frame), np.nan)
         columns[name][selection.rows] = values
-    return selection.surveys.with_response(**columns)
+    return model.with_response(selection.data, **columns)
 
 
 def planned_likelihood(model: Model, data: Any, like: Likelihood | None = None) -> Likelihood:

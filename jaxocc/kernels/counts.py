@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -50,3 +51,37 @@ def log_odds_against_zero(n: Array, mean: Array, alpha: Array) -> Array:
         - _stirling_error(alpha)
         - _stirling_error(1 / n)
     )
+
+
+def log_odds_of_count(n: Array, mean: Array, alpha: Array) -> Array:
+    """`log_odds_against_zero`, also for n = 0."""
+    return jnp.where(n > 0, log_odds_against_zero(jnp.where(n > 0, n, 1), mean, alpha), 0)
+
+
+def beta_binomial_log_prob(caught: Array, known: Array, q: Array, spread: Array) -> Array:
+    """log P(caught of known), where the chance is a beta with mean q and a + b = 1 / spread.
+
+    Two negative binomials of equal odds, given their sum, follow this law whatever their mean.
+    """
+    scale = jnp.maximum(known, 1)
+    return (
+        log_odds_of_count(caught, scale * q, spread / q)
+        + log_odds_of_count(known - caught, scale * (1 - q), spread / (1 - q))
+        - log_odds_of_count(known, scale, spread)
+    )
+
+
+def draw_positive(key: Array, mean: Array, alpha: Array) -> Array:
+    """A draw of N given N > 0.
+
+    Picture N as the arrivals in one unit of time at a gamma-distributed rate: draw when the first
+    comes, then the rate given that, then the rest.
+    """
+    keys = jax.random.split(key, 3)
+    alpha = jnp.maximum(alpha, 1e-12)
+    survival = jnp.log1p(
+        jax.random.uniform(keys[0], mean.shape) * jnp.expm1(log_prob_zero(mean, alpha))
+    )
+    elapsed = jnp.expm1(-alpha * survival) / alpha  # the time of the first, times the mean
+    rate = jax.random.gamma(keys[1], 1 / alpha + 1, mean.shape) / (1 / alpha + elapsed)
+    return 1 + jax.random.poisson(keys[2], rate * jnp.maximum(mean - elapsed, 0))

@@ -12,6 +12,7 @@ at a cost that does not depend on the parameters.
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +71,7 @@ def presence_probability(mean: ArrayLike, k: ArrayLike, q: ArrayLike, s2: ArrayL
 def presence_log_odds(mean: ArrayLike, k: ArrayLike, q: ArrayLike, s2: ArrayLike = 0.0) -> Array:
     """The log odds of `presence_probability`, which keep their digits where that rounds to 1."""
     independent = not isinstance(s2, jax.core.Tracer | list | tuple) and not np.any(np.asarray(s2))
-    return _log_odds(*checked(mean=mean, k=k, q=q, s2=s2), independent=independent)
+    return unchecked_log_odds(*checked(mean=mean, k=k, q=q, s2=s2), independent=independent)
 
 
 def catch_probability(n: ArrayLike, q: ArrayLike, s2: ArrayLike = 0.0) -> Array:
@@ -82,7 +83,7 @@ def catch_probability(n: ArrayLike, q: ArrayLike, s2: ArrayLike = 0.0) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="independent")
-def _log_odds(mean: Array, k: Array, q: Array, s2: Array, independent: bool) -> Array:
+def unchecked_log_odds(mean: Any, k: Any, q: Any, s2: Any, independent: bool) -> Array:
     mean, k, q, s2 = jnp.broadcast_arrays(mean, k, q, s2)
     absent = ((mean == 0) | (q == 1)) & ~jnp.isnan(mean + k + q + s2)
     mean, alpha, q = jnp.where(absent, 1, mean), 1 / k, jnp.where(absent, 0.5, q)

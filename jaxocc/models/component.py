@@ -57,6 +57,7 @@ def parameter(
     *,
     level: Level | None = None,
     vanishes: float | None = None,
+    default: Spec = "~ 1",
 ) -> Any:
     """Declare a field that takes a formula or a fixed value.
 
@@ -66,7 +67,8 @@ def parameter(
     if link not in LINKS:
         raise no_such("link", link, LINKS)
     return field(
-        default="~ 1", metadata={Parameter: Parameter(LINKS[link], start, vanishes), "level": level}
+        default=default,
+        metadata={Parameter: Parameter(LINKS[link], start, vanishes), "level": level},
     )
 
 
@@ -122,6 +124,8 @@ class Component:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other formulas or fixed values."""
+        for name in changes.keys() - {entry.name for entry in dataclasses.fields(self)}:
+            raise no_such("parameter", name, self.parameters)
         return replace(self, **changes)
 
     def structure(self) -> Self:

@@ -1,5 +1,6 @@
 """A model bound to data: a pure function from coefficients to log-likelihood."""
 
+import copy
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -42,6 +43,13 @@ def block_loglik(structure: Model, slots: Array, block: Block) -> Array:
     ).sum()
 
 
+def loglik_value(structure: Model, slots: Array, groups: Blocks) -> Array:
+    parts = [
+        jax.lax.map(functools.partial(block_loglik, structure, slots), blocks) for blocks in groups
+    ]
+    return jnp.concatenate(parts).sum()
+
+
 def loglik_and_gradient(structure: Model, slots: Array, groups: Blocks) -> tuple[Array, Array]:
     """Differentiating block by block keeps the intermediate values in cache."""
 
@@ -57,7 +65,7 @@ def loglik_and_gradient(structure: Model, slots: Array, groups: Blocks) -> tuple
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _loglik(structure: Model, slots: Array, groups: Blocks) -> Array:
-    return loglik_and_gradient(structure, slots, groups)[0]
+    return loglik_value(structure, slots, groups)
 
 
 @_loglik.defjvp
@@ -107,9 +115,9 @@ class Likelihood:
         }
 
         def placed(key: Any, level: Level, values: Any, fill: float) -> list[Array]:
-            if key not in selection.shared:
-                selection.shared[key] = jax.device_put(layout.pack(level, values(), fill))
-            return selection.shared[key]
+            if key not in selection.arrays:
+                selection.arrays[key] = jax.device_put(layout.pack(level, values(), fill))
+            return selection.arrays[key]
 
         y = placed("y", "visit", lambda: selection.y, np.nan)
         weight = placed("weight", "site", lambda: np.ones(layout.n_sites), 0)
@@ -137,8 +145,21 @@ class Likelihood:
     def weighted(self, weights: np.ndarray) -> Self:
         """The likelihood with each site counted `weights` times."""
         parts: Any = self.selection.layout.pack("site", np.asarray(weights, float))
-        groups = zip(self.groups, parts, strict=True)
-        return replace(self, groups=tuple(blocks._replace(weight=part) for blocks, part in groups))
+        return self._with("weight", parts)
+
+    def responding(self, y: np.ndarray) -> Self:
+        """The likelihood of other responses on the same visits."""
+        changed = self._with("y", self.selection.layout.pack("visit", y, np.nan))
+        object.__setattr__(changed, "selection", self.selection.with_response(y))
+        return changed
+
+    def _with(self, field: str, parts: list[Any]) -> Self:
+        changed = copy.copy(self)  # keeps what is cached
+        pairs = zip(self.groups, parts, strict=True)
+        object.__setattr__(
+            changed, "groups", tuple(each._replace(**{field: part}) for each, part in pairs)
+        )
+        return changed
 
     def __call__(self, coefficients: ArrayLike) -> Array:
         return self.at(self.from_terms @ jnp.asarray(coefficients, float))
@@ -177,6 +198,10 @@ class Likelihood:
             name: slice(end - each.rank, end)
             for (name, each), end in zip(self.predictors.items(), ends, strict=True)
         }
+
+    @cached_property
+    def typical(self) -> dict[str, float]:
+        return self.model.typical(self.selection)
 
     @property
     def size(self) -> int:
@@ -256,13 +281,19 @@ def likelihood(model: Model, data: Any) -> Likelihood:
     return Likelihood.bind(model, selection)
 
 
-def select(models: list[Model], data: Any, keep_unsurveyed: bool = False) -> Selection:
-    """The rows that all of these models can use."""
+def select(
+    models: list[Model], data: Any, keep_unsurveyed: bool = False, like: Selection | None = None
+) -> Selection:
+    """The rows that all of these models can use, sharing the work done for `like` if they can."""
     for model in models:
         if not isinstance(model, Model):
             raise InputError(
                 f"Expected a model such as Occupancy(...), but got {type(model).__name__}."
             )
+    if len({model.view() for model in models}) > 1:
+        raise InputError(
+            "These models describe different responses, so they cannot be fitted together."
+        )
     surveys = models[0].surveys(data)
     if len(surveys.species) > 1:
         raise InputError(
@@ -271,4 +302,10 @@ def select(models: list[Model], data: Any, keep_unsurveyed: bool = False) -> Sel
         )
     for model in models:
         model.check(surveys)
-    return Selection(surveys, [need for model in models for need in model.needs()], keep_unsurveyed)
+    needs = [need for model in models for need in model.needs()]
+    declared = {each.name for model in models for each in model.columns.values()}
+    declared -= {name for model in models for _, name in model.covariates()}
+    selection = like and like.sibling(surveys, needs, declared)
+    selection = selection or Selection(surveys, needs, keep_unsurveyed)
+    selection.data = data
+    return selection

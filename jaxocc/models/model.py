@@ -79,6 +79,18 @@ class Model(ABC):
             )
         return data
 
+    def view(self) -> Any:
+        """Equal for models that turn the same data into the same surveys."""
+        return "surveys"
+
+    def with_response(self, data: Any, y: np.ndarray, **hidden: np.ndarray) -> Any:
+        """The user's data with other responses, one for each row of `surveys(data)`."""
+        return data.with_response(y, **hidden)
+
+    def typical(self, selection: Selection) -> dict[str, float]:
+        """A likely value of each parameter, on its link scale."""
+        return {name: float(each.link(each.start)) for name, each in self.parameters.items()}
+
     def is_multimodal(self) -> bool:
         """Whether even well-determined fits may be local optima."""
         return False
@@ -104,15 +116,16 @@ class Model(ABC):
         """Assumptions that a reader of the fit should know."""
         return []
 
+    def covariates(self) -> list[Need]:
+        """The columns in the formulas, each with its level."""
+        formulas = [(each.level, each.formula) for each in self.parameters.values() if each.formula]
+        return [(level, name) for level, formula in formulas for name in parse(formula).columns]
+
     def needs(self) -> list[Need]:
-        """The columns that the model reads, each with its level."""
-        wanted = [
-            (described.level, name)
-            for described in self.parameters.values()
-            if described.formula
-            for name in parse(described.formula).columns
+        """All columns that the model reads."""
+        return self.covariates() + [
+            (each.level, each.name) for each in self.columns.values() if each.name
         ]
-        return wanted + [(each.level, each.name) for each in self.columns.values() if each.name]
 
     def natural(self, predictors: Predictors) -> dict[str, Array]:
         """Traced predictors on the scale of their parameters."""

@@ -41,13 +41,13 @@ class Predictor:
     @classmethod
     def learn(cls, described: Parameter, selection: Selection) -> Self:
         text, level = described.formula or "~ 1", described.level
-        if (text, level) not in selection.shared:
+        if (text, level) not in selection.designs:
             design, matrix = Design.learn(text, selection.table(level, parse(text).columns))
             transforms = _orthonormalise(matrix[: len(design.terms)])
             pinned = 1.0 if design.has_offset else None
             unplaced = cls(design, level, selection.layout, *transforms, (), pinned)
-            selection.shared[text, level] = unplaced._placed(matrix, selection.layout)
-        predictor = selection.shared[text, level]
+            selection.designs[text, level] = unplaced._placed(matrix, selection.layout)
+        predictor = selection.designs[text, level]
         if described.formula:
             return predictor
         nothing = np.zeros((0, 0))

@@ -18,3 +18,14 @@ def richness(distribution: Any, caught: int | None = None, *, ax: Axes | None = 
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     ax.set(xlabel="Number of species", ylabel="Probability")
     return ax
+
+
+def calibration(validation: Any, bins: int = 10, *, ax: Axes | None = None) -> Axes:
+    """How often a species was there, against its probability, for the zero catches of `validate`."""
+    table, ax = validation.calibration(bins), axes(ax)
+    reach = np.abs(table[["lower", "upper"]].to_numpy().T - table["observed"].to_numpy())
+    top = min(1.0, 1.05 * table[["predicted", "upper"]].max(axis=None))
+    ax.plot([0, top], [0, top], color="0.6", linestyle=":")
+    ax.errorbar(table["predicted"], table["observed"], reach, fmt="o", color=COLOURS[0])
+    ax.set(xlabel="Probability of presence after a zero catch", ylabel="Share really present")
+    return ax

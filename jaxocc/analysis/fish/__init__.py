@@ -1,0 +1,1 @@
+"""Presence, richness and effort after a catch (Bayley and Peterson 2001)."""

@@ -1,0 +1,98 @@
+"""One model for many species."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from jaxocc.data.columns import no_such, show
+from jaxocc.data.selection import Selection
+from jaxocc.errors import InputError
+from jaxocc.inference.fit import Fit
+from jaxocc.inference.fitting import fit_likelihoods
+from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.model import Model
+
+
+class SpeciesFits(Mapping[Hashable, Fit]):
+    """A mapping from each species to its fit."""
+
+    def __init__(self, fits: dict[Hashable, Fit]) -> None:
+        self._fits = fits
+
+    def __getitem__(self, species: Hashable) -> Fit:
+        return self._fits[species]
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    @cached_property
+    def status(self) -> pd.DataFrame:
+        """One row for each species."""
+        rows = [
+            (
+                int((fit.likelihood.selection.y != 0).sum()),
+                fit.n_params,
+                fit.loglik,
+                fit.aic,
+                fit.converged,
+                fit.problem_tags,
+            )
+            for fit in self.values()
+        ]
+        columns = ["detections", "n_params", "loglik", "aic", "converged", "problems"]
+        return pd.DataFrame(rows, pd.Index(self, name="species"), columns)
+
+    @cached_property
+    def coef(self) -> pd.DataFrame:
+        """Every coefficient, by species, parameter and term."""
+        return pd.concat({name: fit.coef for name, fit in self.items()}, names=["species"])
+
+    def table(self) -> pd.DataFrame:
+        """The coefficients as a tidy table, with each species' status."""
+        return self.coef.reset_index().join(self.status[["converged", "problems"]], on="species")
+
+    def __repr__(self) -> str:
+        return repr(self.status)
+
+    def _repr_html_(self) -> str:
+        return self.status._repr_html_()
+
+
+def fit_species(
+    model: Model | Mapping[Any, Model], data: Any, *, starts: int | None = None, seed: int = 0
+) -> SpeciesFits:
+    """Fit a model to each species of surveys or catches, in one batch.
+
+    `model` may map each species to a model of its own. Species with the same visits and covariates
+    share their design matrices.
+    """
+    likelihoods = species_likelihoods(model, data)
+    fits = fit_likelihoods(list(likelihoods.values()), starts, seed)
+    return SpeciesFits(dict(zip(likelihoods, fits, strict=True)))
+
+
+def species_likelihoods(
+    model: Model | Mapping[Any, Model], data: Any
+) -> dict[Hashable, Likelihood]:
+    if not hasattr(data, "of") or data.species.hasnans:
+        raise InputError("Expected Surveys or Catches built with a species column.")
+    likelihoods, warned = {}, False
+    previous: Selection | None = None
+    for species in data.species:
+        if isinstance(model, Mapping) and species not in model:
+            raise no_such("model for species", species, model)
+        own = model[species] if isinstance(model, Mapping) else model
+        try:
+            previous = select([own], data.of(species), like=previous)
+            likelihoods[species] = Likelihood.bind(own, previous)
+        except InputError as error:
+            raise InputError(f"Species {show(species)}: {error}") from None
+        if previous.lacking and not warned:
+            previous.warn(stacklevel=4)
+            warned = True
+    return likelihoods
