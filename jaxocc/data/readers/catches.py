@@ -9,7 +9,7 @@ from jaxocc.data.catches import Catches
 from jaxocc.data.columns import listing
 from jaxocc.data.readers.cells import MARKS
 from jaxocc.data.readers.files import File
-from jaxocc.data.readers.roles import find, need, plain, spelled, usual
+from jaxocc.data.readers.roles import find, lower_case, need, plain, spelled, usual
 from jaxocc.data.readers.table import Dialect, read_table
 from jaxocc.data.readers.visits import families
 from jaxocc.errors import InputError
@@ -40,11 +40,12 @@ def read_catches(
     dialect = Dialect(sheet, header, decimal, encoding, match_case)
     taxa = [species] if isinstance(species, str) else usual("species")
     frame = read_table(path, [*([sample] if sample else usual("sample")), *taxa], dialect)
+    frame = lower_case(frame, "sample", "species")
     key = need("sample", sample, frame)
     if samples is not None and not isinstance(samples, pd.DataFrame):
-        samples = read_table(samples, [key], dialect._replace(sheet=0, header=None))
-        samples = samples.rename(columns={spelled(key, samples): key})
-    columns = [*frame, *(() if samples is None else samples.columns.drop(key, errors="ignore"))]
+        table = read_table(samples, [key], dialect._replace(sheet=0, header=None))
+        samples = table.rename(columns={spelled(key, table): key})
+    columns = [*frame, *(name for name in getattr(samples, "columns", ()) if name not in frame)]
     for role in ("area", "catchability", "catchability_se", "passes", "pass_number"):
         given = options.get(role)
         if isinstance(given, str | None) and (found := find(role, given, columns)):
@@ -59,6 +60,8 @@ def read_catches(
             f"Cannot tell which of {listing(frame, 12)} hold the catch. Give `count=`, or list "
             "the column of each species in `species=`."
         )
+    if taxon is None and "pass_number" not in options and frame[key].duplicated().any():
+        taxon = need("species", None, frame)
     if taxon is not None:
         frame[taxon] = frame[taxon].mask(frame[taxon].astype(str).str.casefold().isin(MARKS))
     return Catches.from_long(frame, counts, key, taxon, **options)

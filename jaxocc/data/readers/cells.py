@@ -1,6 +1,7 @@
 """From the text in cells to numbers and names."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxocc.data.columns import MISSING, listing, refuse
 
 MARKS = (*MISSING, "#n/a", "null", "--", "\N{EN DASH}", "\N{EM DASH}")
 MINUS = "\N{MINUS SIGN}"
-GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 WRITTEN_WITH = {
     mark: re.compile(
         rf"[-+{MINUS}]?(?=[{mark}]?[0-9])([0-9]*|[1-9][0-9]{{0,2}}([{other}{GAPS}][0-9]{{3}})+)"
@@ -18,6 +19,11 @@ WRITTEN_WITH = {
     )
     for mark, other in (".,", ",.")
 }
+
+
+def clean(cell: str) -> str:
+    """Without the differences that cannot be seen: stray spaces, and how accents are stored."""
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
 def readings(cell: str) -> str:
@@ -53,21 +59,29 @@ def typed(column: pd.Series, decimal: str | None, told: bool, match_case: bool) 
         return _spread(
             _numbers(text.where(present, ""), decimal, told, column, codes), codes, column
         )
-    if not match_case:
-        text = text.groupby(folded).transform("first")
+    if not match_case and folded.duplicated().any():  # the commonest spelling stands for all
+        uses = pd.Series(np.bincount(codes + 1, minlength=len(text) + 1)[1:])
+        text = text[uses.groupby(text).transform("sum").groupby(folded).transform("idxmax")]
+        text = text.set_axis(folded.index)
     return _spread(text.where(present), codes, column)
 
 
+def are_integers(cells: Iterable[str]) -> bool:
+    """Whether each cell is blank, or an integer that would be written back just as it is."""
+    return bool(re.fullmatch(r"(?:(?:0|[1-9][0-9]{0,14})?\n)*+", "\n".join([*cells, ""])))
+
+
 def names(column: pd.Series, match_case: bool) -> pd.Series:
-    """Names as typed, less outer spaces. They become integers only if that loses nothing."""
+    """Names as typed, less stray spaces. They become integers only if that loses nothing."""
     codes, text = _distinct(column)
-    cells = text.tolist()
-    if re.fullmatch(r"(?:(?:0|[1-9][0-9]{0,14})?\n)*+", "\n".join([*cells, ""])):
+    if are_integers(cells := text.tolist()):
         whole = np.array([int(cell or -1) for cell in cells] + [-1])[codes]
         return pd.Series(whole, column.index, name=column.name).where(whole >= 0)
-    merged, distinct = pd.factorize(text.where(text != ""), sort=True)
-    codes = np.append(merged, -1)[codes]
-    if not match_case and (folded := distinct.str.casefold()).has_duplicates:
+    distinct = pd.Index([cell for cell in sorted(dict.fromkeys(cells)) if cell], dtype=str)
+    codes = np.append(distinct.get_indexer(text), -1)[codes]
+    joined = "".join(cells)
+    mixed = not (match_case or joined.isupper() or joined.islower())
+    if mixed and (folded := distinct.str.casefold()).has_duplicates:
         alike = folded == folded[folded.duplicated()][0]
         refuse(
             column,
@@ -83,7 +97,9 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
         codes, distinct = column.cat.codes.to_numpy(), column.cat.categories
     else:
         codes, distinct = pd.factorize(column)
-    return codes, pd.Series([str(cell).strip() for cell in distinct.tolist()], dtype=str)
+    cells = list(map(str, distinct.tolist()))
+    is_clean = re.fullmatch(r"[!-~]*", "".join(cells))
+    return codes, pd.Series(cells if is_clean else list(map(clean, cells)), dtype=str)
 
 
 def _spread(values: pd.Series, codes: np.ndarray, like: pd.Series) -> pd.Series:

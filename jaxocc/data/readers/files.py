@@ -74,7 +74,7 @@ def _sheet_name(sheet: str | int, names: list[str]) -> str:
 
 
 def _xlsx_rows(file: Path, sheet: str | int) -> Iterator[Iterable[Any]]:
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped]
 
     with file.open("rb") as stream:
         unpacked = sum(part.file_size for part in zipfile.ZipFile(stream).infolist())
@@ -93,7 +93,7 @@ def _as_shown(cell: Any) -> Any:
 
 
 def _xls_rows(file: Path, sheet: str | int) -> Iterator[Iterable[Any]]:
-    import xlrd
+    import xlrd  # type: ignore[import-untyped]
 
     book = xlrd.open_workbook(file, logfile=io.StringIO())
     decode = {

@@ -1,6 +1,7 @@
 """Where a table starts, and what its columns are called."""
 
 import re
+from itertools import pairwise
 from statistics import median_high
 
 from jaxocc.data.readers.cells import is_word
@@ -16,6 +17,7 @@ def find_header(rows: list[Row], header: int | None) -> tuple[Row | None, int]:
     `rows` are the first rows of the file, all of one width. `header` is the row of the names,
     counted from 1, or 0 if there is none.
     """
+    rows = [[re.sub(r"^([0-9]+)\.0$", r"\1", cell) for cell in row] for row in rows]
     places = [place for place, row in enumerate(rows) if any(row)]
     if header is not None and header != 0:
         if header - 1 not in places:
@@ -24,15 +26,15 @@ def find_header(rows: list[Row], header: int | None) -> tuple[Row | None, int]:
         return _under_seasons(above, rows[header - 1]) or rows[header - 1], header
 
     width = median_high(_extent(rows[place]) for place in places[len(places) // 2 :])
-    first = next(
-        k for k, place in enumerate(places) if not _is_title(rows[place], width, place, places)
-    )
+    titles = [_is_title(rows[place], width) for place in places[:-1]]
+    first = [*titles, False].index(False)
     start = places[first]
     if header == 0:
         return None, start
-    for k in range(max(first, 1), min(first + 2, len(places))):
-        if names := _under_seasons(rows[places[k - 1]], rows[places[k]]):
-            return names, places[k] + 1
+    following = [place for place in places[first + 1 :] if not _is_title(rows[place], width)]
+    for upper, lower in pairwise([*places[:first][-1:], start, *following[:1]]):
+        if names := _under_seasons(rows[upper], rows[lower]):
+            return names, lower + 1
     if _is_header(rows[start], [rows[place] for place in places[first + 1 :]], start + 1):
         return rows[start], start + 1
     if first and 2 * sum(map(bool, rows[places[first - 1]])) > width:
@@ -47,9 +49,9 @@ def _extent(row: Row) -> int:
     return max(place for place, cell in enumerate(row, 1) if cell)
 
 
-def _is_title(row: Row, width: int, place: int, places: list[int]) -> bool:
+def _is_title(row: Row, width: int) -> bool:
     filled = [cell for cell in row if cell]
-    if place == places[-1] or not any(map(is_word, filled)):
+    if not any(map(is_word, filled)):
         return False
     if len(filled) > 1 and any(plain(cell) in ("site", "sample") for cell in filled):
         return 2 * len(filled) <= width and filled[0].endswith(":")
@@ -92,11 +94,9 @@ def _is_header(row: Row, below: list[Row], number: int) -> bool:
     if is_word(lead) and not any(is_word(each[first]) for each in below):
         return True
     cells = [lead, *rest] if lead.isdecimal() else rest
-    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+    if len(cells) < 2 or cells[0] == "0" or not all(cell.isdecimal() for cell in cells):
         return False
     if [float(cell) for cell in cells] != [float(cells[0]) + k for k in range(len(cells))]:
-        return False
-    if float(cells[0]) == 0:
         return False
     if not any(cells[-1] in each[first + 1 :] for each in below):
         return True

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+import pandas as pd
+
 from jaxocc.data.columns import listing, no_such
 from jaxocc.errors import InputError
 
@@ -58,6 +60,14 @@ def find(role: str, given: str | None, columns: Iterable[str]) -> str | None:
         if found:
             return found[0]
     return None
+
+
+def lower_case(frame: pd.DataFrame, *roles: str) -> pd.DataFrame:
+    """Site, SITE and the like become site."""
+    for role in roles:
+        alike = [name for name in frame if name.casefold() == role]
+        frame = frame.rename(columns={alike[0]: role}) if len(alike) == 1 else frame
+    return frame
 
 
 def need(role: str, given: str | None, columns: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from jaxocc.data.readers.files import File, existing, read_text
 from jaxocc.data.readers.histories import Histories
 from jaxocc.data.readers.mark import read_inp
 from jaxocc.data.readers.presence import read_pao
-from jaxocc.data.readers.roles import find, need, plain, spelled, usual
+from jaxocc.data.readers.roles import find, lower_case, need, plain, spelled, usual
 from jaxocc.data.readers.table import UNNAMED, Dialect, read_table
 from jaxocc.data.readers.visits import Seasons
 from jaxocc.data.surveys import Surveys
@@ -86,13 +86,13 @@ def _unused(file: Path, **arguments: Any) -> None:
 def _roles(
     frame: pd.DataFrame, given: dict[str, str | None]
 ) -> tuple[pd.DataFrame, dict[str, str | None]]:
-    """The column of each role. Site, SITE and the like are renamed to lower case."""
+    """The table, and the column of each role."""
+    frame = lower_case(frame, *given)
+    claimed = {plain(name) for name in given.values() if name}
     roles: dict[str, str | None] = {}
     for role, name in given.items():
-        columns = [column for column in frame if name or column not in given.values()]
-        roles[role] = found = find(role, name, columns)
-        if found and plain(found) == role and role not in frame:
-            frame, roles[role] = frame.rename(columns={found: role}), role
+        columns = [column for column in frame if name or plain(column) not in claimed]
+        roles[role] = find(role, name, columns)
     site, season = roles["site"], roles["season"]
     if site is None and _names_rows(frame, frame.columns[0]):
         site = roles["site"] = frame.columns[0]
@@ -119,14 +119,16 @@ def _long_response(
     if y is not None:
         stem = isinstance(y, str) and y not in frame and plain(y) in map(plain, found)
         return spelled(y, frame) if isinstance(y, str) and not stem else None
-    if not any(plain(stem) in visits.RESPONSES | visits.VISITS for stem in found):
-        if roles["visit"] and not found:
-            return need("y", None, frame)
-        if not found or roles["visit"] or _repeats(frame, roles):
-            return find("y", None, frame)
-    elif roles["visit"] and _repeats(frame, roles):
+    wide = any(plain(stem) in visits.RESPONSES | visits.VISITS for stem in found)
+    if roles["visit"] and (not wide or "visit" in frame or _repeats(frame, roles)):
         return need("y", None, frame)
-    return None
+    if wide or (response := find("y", None, frame)) is None:
+        return None
+    # With one row a site, y may be a coordinate, and the visits elsewhere.
+    rivals = frame.columns.drop([response, *filter(None, roles.values())])
+    if any(visits.holds_counts(frame, [name], 1) for name in rivals) and not _repeats(frame, roles):
+        return None
+    return response
 
 
 def _repeats(frame: pd.DataFrame, roles: dict[str, str | None]) -> bool:
@@ -180,9 +182,9 @@ def _from_wide(
     if y is None and isinstance(seasons, list | tuple) and set(map(plain, seasons)) <= set(stems):
         y = {name: stems[plain(name)] for name in seasons}  # spring1, spring2, autumn1, ...
     if isinstance(y, Mapping):
-        plan = {name: [spelled(each, frame) for each in columns] for name, columns in y.items()}
+        listed = {name: [spelled(each, frame) for each in columns] for name, columns in y.items()}
         return Surveys.from_wide(
-            frame, plan, site, season, visit_covariates=by_visit, season_covariates=by_season
+            frame, listed, site, season, visit_covariates=by_visit, season_covariates=by_season
         )
 
     if y is None:

@@ -7,8 +7,9 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxocc.data.columns import is_number, refuse, require
@@ -46,14 +47,15 @@ def read_table(path: File, verbatim: Collection[str], dialect: Dialect) -> pd.Da
         text, separators = read_text(file, dialect.encoding), "\t;,|"
     lines = text[:HEAD_CHARACTERS].split("\n", HEAD_ROWS)[:HEAD_ROWS]
     separator, rows, ends = max((_head(lines, each) for each in separators), key=_regularity)
-    if not any(map(any, rows)):
-        raise InputError(f"{file.name} has no table in its first {HEAD_ROWS} rows.")
-    check_size(width := max(map(len, rows)), MAX_COLUMNS, "columns")
+    check_size(width := max(map(len, rows), default=0), MAX_COLUMNS, "columns")
+    if not any(sum(map(bool, row)) > 1 for row in rows):
+        advice = "Give its `sheet`" if separators == "," else "Separate cells by commas or tabs"
+        raise InputError(f"{file.name} has no table in its first {HEAD_ROWS} rows. {advice}.")
     rows = [row + [""] * (width - len(row)) for row in rows]
     header, skipped = find_header(rows, dialect.header)
 
     # A first column without a name holds the names of the rows.
-    titles = [" ".join(name.split()) for name in header or [""] * width]
+    titles = header or [""] * width
     first = next(k for k in range(width) if titles[k] or any(row[k] for row in rows[skipped:]))
     wanted = set(map(plain, verbatim))
     kept = {
@@ -66,15 +68,16 @@ def read_table(path: File, verbatim: Collection[str], dialect: Dialect) -> pd.Da
     if header is None and any(re.match(r"0\d|\d+\.\d*0$", row[first]) for row in rows[skipped:]):
         kept.add(first)
 
-    offset = sum(len(line) + 1 for line in lines[: ends[skipped]])
-    body = _parse(text[offset:], separator, width, decimal, kept, skipped)
-    told = dialect.decimal is not None
+    data = text[sum(len(line) + 1 for line in lines[: ends[skipped]]) :].encode()
+    body = _body(data, rows[skipped:], separator, decimal, kept, skipped)
     for k, column in body.items():
-        column = column.rename(titles[k] or f"{UNNAMED}{k + 1}")
-        if k in kept:
-            body[k] = cells.names(column, dialect.match_case)
-        elif not is_number(column):
-            body[k] = cells.typed(column, decimal, told, dialect.match_case)
+        if not is_number(column):
+            named = column.rename(titles[k] or f"{UNNAMED}{k + 1}")
+            body[k] = (
+                cells.names(named, dialect.match_case)
+                if k in kept
+                else cells.typed(named, decimal, dialect.decimal is not None, dialect.match_case)
+            )
     return _tidy(body, titles, first, header is not None)
 
 
@@ -84,7 +87,7 @@ def _head(lines: list[str], separator: str) -> tuple[str, list[Row], list[int]]:
     rows, ends = [], [0]
     try:
         for row in reader:
-            rows.append([cell.strip() for cell in row])
+            rows.append([cells.clean(cell) for cell in row])
             ends.append(reader.line_num)
     except csv.Error:  # an endless cell: under this separator, the table ends here
         pass
@@ -96,20 +99,52 @@ def _regularity(head: tuple[str, list[Row], list[int]]) -> int:
     return max(Counter(len(row) for row in head[1] if len(row) > 1).values(), default=0)
 
 
-def _parse(
-    text: str, separator: str, width: int, decimal: str | None, kept: set[int], skipped: int
+def _body(
+    data: bytes, rows: list[Row], separator: str, decimal: str | None, kept: set[int], skipped: int
 ) -> pd.DataFrame:
     """Plain numbers are read here, at speed. Anything else is left as text."""
-    as_text = dict.fromkeys(range(width) if decimal is None else (), object)
+    require(pd.DataFrame(rows), [])
+    heads = list(zip(*rows, strict=True))
+    numbered = {k for k in kept if cells.are_integers(heads[k])}
+    if numbered and _pads_a_number(data):
+        numbered = set()
+    types: dict[int, Any] = {
+        k: "category" if len(set(head)) < len(head) / 10 and k not in kept else object
+        for k, head in enumerate(heads)
+        if k not in numbered and (k in kept or not decimal or any(map(cells.is_word, set(head))))
+    }
+    missing = {k: [""] if k in kept else MISSING_SPELLINGS for k in range(len(heads))}
+    body = _parse(data, separator, missing, decimal, types, skipped)
+    if any(body[k].dtype.kind != "i" for k in numbered):  # names further down are not integers
+        types |= dict.fromkeys(numbered, object)
+        body = _parse(data, separator, missing, decimal, types, skipped)
+    return body
+
+
+def _pads_a_number(data: bytes) -> bool:
+    """Whether any cell starts like 007. If none does, numbered sites can skip the slow text path."""
+    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    zeros = np.flatnonzero((codes[:-1] == ord("0")) & (codes[1:] - ord("0") < 10))
+    return bool(np.isin(codes[zeros - 1], list(b'\n\t ",;|+')).any())
+
+
+def _parse(
+    data: bytes,
+    separator: str,
+    missing: dict[int, list[str]],
+    decimal: str | None,
+    types: dict[int, Any],
+    skipped: int,
+) -> pd.DataFrame:
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             body = pd.read_csv(
-                io.BytesIO(text.encode()),
+                io.BytesIO(data),
                 sep=separator,
-                names=range(width),
+                names=list(missing),
                 decimal=decimal or ".",
-                dtype=as_text | dict.fromkeys(kept, object),
-                na_values={k: [""] if k in kept else MISSING_SPELLINGS for k in range(width)},
+                dtype=types,
+                na_values=missing,
                 keep_default_na=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,

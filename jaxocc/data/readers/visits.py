@@ -93,7 +93,9 @@ def visit_columns(frame: pd.DataFrame, found: dict[str, Family], free: list[str]
     for place, name in enumerate(free):
         between = min(places) < place < max(places) and stems[0] not in RESPONSES
         alike = stems[0] and re.match(rf"{re.escape(plain(stems[0]))}\d", plain(name))
-        if name not in numbered and (alike or (between and holds_counts(frame, [name], 2))):
+        stray = name not in numbered and (alike or (between and holds_counts(frame, [name], 2)))
+        mislabelled = not stems[0] and name not in columns and re.search(r"-\d+$", name)
+        if stray or (mislabelled and holds_counts(frame, [name], 1)):
             raise InputError(f"Column {name!r} may be a visit or a covariate. {ADVICE}")
     return list(columns)
 
@@ -116,6 +118,7 @@ def schedule(
 ) -> dict[Any, Sequence[Any]]:
     """The columns of each season. `own` has the visits a season that the file itself states."""
     total = len(columns)
+    sizes: dict[Any, Any]
     if isinstance(seasons, Mapping):
         sizes = dict(seasons)
     elif seasons is None:
@@ -126,7 +129,7 @@ def schedule(
     elif isinstance(seasons, str) or not isinstance(seasons, Iterable):
         raise InputError("`seasons` must be a count, a list of names, or visits by season.")
     elif _are_sizes(names := list(seasons), total):
-        sizes = dict(enumerate(names, 1))
+        sizes = {k + 1: size for k, size in enumerate(names)}
     else:
         sizes = _sizes(names, total, own)
     if not all(isinstance(n, int | np.integer) and n >= 0 for n in sizes.values()):
