@@ -6,10 +6,13 @@ jax.config.update("jax_enable_x64", True)
 
 from jaxocc import datasets, kernels, plot
 from jaxocc.analysis.comparison import compare
+from jaxocc.analysis.contract import check_observation
 from jaxocc.analysis.fish.effort import effort
 from jaxocc.analysis.fish.presence import presence
 from jaxocc.analysis.fish.regression import runs_test, select_by_deviance
 from jaxocc.analysis.fish.validation import validate
+from jaxocc.analysis.phantom import phantom_check
+from jaxocc.analysis.stages import select_in_stages, subsets
 from jaxocc.data.catches import Catches
 from jaxocc.data.readers.catches import read_catches
 from jaxocc.data.readers.surveys import read_surveys
@@ -19,7 +22,7 @@ from jaxocc.errors import DataWarning, InputError, Problem
 from jaxocc.inference.fit import Fit
 from jaxocc.inference.fitting import fit, fit_many
 from jaxocc.inference.simulation import simulate
-from jaxocc.inference.species import fit_species
+from jaxocc.inference.species import fit_each, fit_species
 from jaxocc.kernels import (
     Bernoulli,
     Categorical,
@@ -30,8 +33,19 @@ from jaxocc.kernels import (
 )
 from jaxocc.models.catchability import CatchTrials, Removal
 from jaxocc.models.component import Spec, column, parameter
+from jaxocc.models.heterogeneity import LogitNormal, Mixture
 from jaxocc.models.likelihood import likelihood
-from jaxocc.models.observations import ConfirmedDetections, Detection, FalsePositives, Observation
+from jaxocc.models.observations import (
+    CallingIndex,
+    CheckedDetections,
+    ConfirmedDetections,
+    Detection,
+    FalsePositives,
+    IndividualDetection,
+    Observation,
+    Scores,
+    either,
+)
 from jaxocc.models.occupancy import Occupancy
 from jaxocc.models.priors import NegativeBinomial, Poisson, TwoPart, ZeroInflated
-from jaxocc.models.states import Dynamic, State, Static
+from jaxocc.models.states import Abundance, Dynamic, SeasonalOccupancy, State, Static

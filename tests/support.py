@@ -33,8 +33,6 @@ def reference_cases(name):
 
 def case_model(case):
     parts = [case[role] for role in ("state", "observation", "heterogeneity") if role in case]
-    if not all(hasattr(jo, part["kind"]) for part in parts):
-        pytest.skip("this model is not built")
     return jo.Occupancy(
         *(
             getattr(jo, part["kind"])(**{k: v for k, v in part.items() if k != "kind"})
@@ -95,10 +93,15 @@ def enumerate_paths(initial, transition, log_evidence):
 
 def enumerate_site(rows, seasons, psi, gamma, epsilon, visit_probability):
     """A site's log-likelihood and P(occupied) by season. gamma and epsilon are given by transition."""
-    rows = rows.dropna(subset="y")
+    rows = {name: np.asarray(rows[name]) for name in rows}
+
+    def surveyed(season):
+        kept = (rows["season"] == season) & ~np.isnan(rows["y"].astype(float))
+        return {name: values[kept] for name, values in rows.items()}
+
     with np.errstate(divide="ignore"):
         evidence = [
-            [np.log(visit_probability(rows[rows["season"] == season], z)).sum() for z in (0, 1)]
+            [np.log(visit_probability(surveyed(season), z)).sum() for z in (0, 1)]
             for season in seasons
         ]
     rates = np.broadcast_arrays(gamma, epsilon, np.zeros(len(seasons) - 1))[:2]

@@ -18,7 +18,9 @@ def test_reference_fit(case):
     assert fit.converged
     assert fit.loglik == pytest.approx(case["loglik"], abs=1e-3)
     assert fit.n_params == case["n_params"]
-    assert [problem.parameter for problem in fit.problems] == case.get("boundary", [])
+    assert [each.parameter for each in fit.problems if each.kind != "optima"] == case.get(
+        "boundary", []
+    )
     assert fit.coef["se"].isna().sum() == len(case.get("boundary", []))
     for name, expected in case.get("coef", {}).items():
         ours = fit.coef.loc[name]

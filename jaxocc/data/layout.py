@@ -46,13 +46,15 @@ def level_shape(level: Level, visits: int, seasons: int, sites: int) -> tuple[in
 class Layout:
     """Moves values between tables, whose rows run site by site, and padded blocks."""
 
-    def __init__(self, cells: np.ndarray, n_sites: int, n_seasons: int) -> None:
+    def __init__(self, cells: np.ndarray, n_sites: int, n_seasons: int, breadth: int = 1) -> None:
         """`cells` is sorted, and holds site * n_seasons + season for each visit."""
         self.n_sites, self.n_seasons, self.n_visits = n_sites, n_seasons, len(cells)
         counts = np.bincount(cells, minlength=n_sites * n_seasons).reshape(n_sites, n_seasons)
         first = (np.cumsum(counts) - counts.ravel()).reshape(counts.shape)
+        budget = min(BLOCK_CELLS, 2 * BLOCK_CELLS // breadth)
         self.groups = tuple(
-            _blocks(sites, first, counts) for sites in _similar_sites(counts.max(1), n_seasons)
+            _blocks(sites, first, counts, budget)
+            for sites in _similar_sites(counts.max(1), n_seasons)
         )
 
     def size(self, level: Level) -> int:
@@ -98,15 +100,16 @@ def _similar_sites(depths: np.ndarray, n_seasons: int) -> Iterator[np.ndarray]:
         sites = sites[~taken]
 
 
-def _blocks(sites: np.ndarray, first: np.ndarray, counts: np.ndarray) -> Group:
+def _blocks(sites: np.ndarray, first: np.ndarray, counts: np.ndarray, budget: int) -> Group:
     depth = max(1, int(counts[sites].max()))
     if depth > GROUP:
         depth = -(-round_up(depth) // GROUP) * GROUP
     per_site = depth * counts.shape[1]
-    n_blocks = round_up(math.ceil(len(sites) / max(1, BLOCK_CELLS // per_site)), steps=16)
-    width = round_up(math.ceil(len(sites) / n_blocks))
-    if per_site * 64 <= SMALL:
-        width = -(-width // 32) * 32
+    step = 32 if per_site * 64 <= SMALL else 1  # a multiple of the processor's vector length
+    n_blocks = round_up(
+        math.ceil(len(sites) / max(step, budget // per_site // step * step)), steps=16
+    )
+    width = -(-round_up(math.ceil(len(sites) / n_blocks)) // step) * step
     padded = np.append(sites, np.full(n_blocks * width - len(sites), -1)).reshape(n_blocks, width)
     start, made = (table[padded].transpose(0, 2, 1)[:, None] for table in (first, counts))
     number = np.arange(depth)[:, None, None]

@@ -23,15 +23,23 @@ class Selection:
 
     A model reads one table for each level: a row for each site, each site and season, each site
     and transition, or each visit. `keep_unsurveyed` also keeps the sites that have no such visit
-    but do have their covariates, which prediction needs and fitting does not.
+    but do have their covariates, which prediction needs and fitting does not. A value in one of the
+    `informative` columns keeps such a site too. `breadth` is the model's, and sizes the blocks.
     """
 
     def __init__(
-        self, surveys: Surveys, needs: Iterable[Need], keep_unsurveyed: bool = False
+        self,
+        surveys: Surveys,
+        needs: Iterable[Need],
+        keep_unsurveyed: bool = False,
+        informative: Iterable[str] = (),
+        breadth: int = 1,
     ) -> None:
         self.surveys = surveys
         self.n_seasons = len(surveys.seasons)
         self.notes: list[str] = []
+        self.trials: Selection | None = None
+        self.informative = tuple(informative)
         self.data: Any = surveys  # as the user gave them
         # Work that several models on these rows can reuse.
         self.designs: dict[Any, Any] = {}
@@ -64,6 +72,10 @@ class Selection:
             raise InputError(f"No visit {reason}.")
 
         kept = np.bincount(site_of_row[usable], minlength=len(complete)) > 0
+        for name in self.informative:
+            kept |= complete & (
+                np.bincount(site_of_row[~_blank(surveys.column(name))], minlength=len(kept)) > 0
+            )
         self.site_rows = np.flatnonzero(kept | complete if keep_unsurveyed else kept)
         self.sites = surveys.sites[self.site_rows]
         renumber = np.zeros(len(complete), np.int64)
@@ -71,14 +83,7 @@ class Selection:
         site_codes, season_codes = np.divmod(surveys.cells[self.rows], self.n_seasons)
         self.cells = renumber[site_codes] * self.n_seasons + season_codes
         self.y = surveys.y[self.rows]
-        self.layout = Layout(self.cells, len(self.sites), self.n_seasons)
-
-    def with_response(self, y: np.ndarray) -> Self:
-        """The same rows and designs with other responses."""
-        other = copy.copy(self)
-        other.y, other.arrays = y, {key: each for key, each in self.arrays.items() if key != "y"}
-        vars(other).pop("fingerprint", None)
-        return other
+        self.layout = Layout(self.cells, len(self.sites), self.n_seasons, breadth)
 
     def sibling(self, surveys: Surveys, needs: Iterable[Need], unshared: set[Any]) -> Self | None:
         """The selection of another species, if it has these very visits and covariates.
@@ -93,22 +98,47 @@ class Selection:
                 return np.array_equal(_blank(first), _blank(second))
             return first.array.equals(second.array)
 
+        made, own_made = ~np.isnan(surveys.y), ~np.isnan(own.y)
         alike = (
             dict.fromkeys(needs) == self.needs
             and own.sites.equals(surveys.sites)
             and np.array_equal(own.cells, surveys.cells)
-            and np.array_equal(np.isnan(own.y), np.isnan(surveys.y))
-            and all(matches(*need) for need in self.needs)
+            and (np.array_equal(made, own_made) or np.array_equal(np.flatnonzero(made), self.rows))
+            and all(
+                matches(*need)
+                for need in [*self.needs, *(("visit", name) for name in self.informative)]
+            )
         )
         if not alike:
             return None
-        other = self.with_response(surveys.y[self.rows])
-        other.surveys = surveys
+        other = copy.copy(self)
+        vars(other).pop("fingerprint", None)
+        other.surveys, other.y, other.trials = surveys, surveys.y[self.rows], None
         other.arrays = {key: each for key, each in self.arrays.items() if key == "weight"}
+        if not made[self.left_out].any():
+            other.left_out, other.lacking = self.left_out[:0], {}
         return other
+
+    def where_given(self, level: Level, name: str, values: np.ndarray) -> np.ndarray:
+        """A column with blanks, by visit or by site and season. No value is carried elsewhere."""
+        if level == "visit":
+            return values[self.rows]
+        given, cells = np.flatnonzero(~np.isnan(values)), self.surveys.cells
+        table = np.full((len(self.surveys.sites), self.n_seasons), np.nan)
+        table.ravel()[cells[given]] = values[given]
+        for row in given[table.ravel()[cells[given]] != values[given]]:
+            raise InputError(
+                f"Column {show(name)} must have one value for a site in a season, but differs at "
+                f"{self.surveys.describe(row)}."
+            )
+        return table[self.site_rows].ravel()
 
     def warn(self, stacklevel: int = 3) -> None:
         """Tell the caller of a public verb about any visits that were left out."""
+        if self.trials and self.trials.lacking:
+            warnings.warn(
+                f"Among the trials, {self.trials.omission()}", DataWarning, stacklevel=stacklevel
+            )
         if self.lacking:
             warnings.warn(self.omission(), DataWarning, stacklevel=stacklevel)
 
@@ -130,7 +160,9 @@ class Selection:
         site_codes, season_codes = np.divmod(self.cells, self.n_seasons)
         parts = pd.DataFrame({0: sites[site_codes], 1: seasons[season_codes], 2: visits, 3: self.y})
         rows = np.sort(pd.util.hash_pandas_object(parts, index=False).to_numpy())
-        return hashlib.sha256(rows.tobytes()).hexdigest()
+        return hashlib.sha256(rows.tobytes()).hexdigest() + (
+            self.trials.fingerprint if self.trials else ""
+        )
 
     def keys(self, level: Level) -> pd.DataFrame:
         """The site, season and visit of each row in the level's table."""

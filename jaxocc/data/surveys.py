@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from jaxocc.data.columns import labels, no_such, numbers, rank_in_run, require, show
+from jaxocc.data.columns import labels, no_such, numbers, rank_in_run, refuse, require, show
 from jaxocc.data.seasons import order_seasons
 from jaxocc.data.wide import SOURCE, Columns, wide_to_long
 from jaxocc.errors import InputError
 
+TRIAL_STATE = "_state"
 MAX_CELLS = 200_000_000  # sites times seasons
 
 
@@ -41,6 +42,7 @@ class Surveys:
     cells: np.ndarray  # for each row: site * len(seasons) + season
     species_starts: np.ndarray  # the first row of each species, then the number of rows
     season_covariates: pd.DataFrame  # indexed like `seasons`
+    trials: "Surveys | None" = None  # of known state
 
     @classmethod
     def from_long(
@@ -173,6 +175,30 @@ class Surveys:
         response = numbers(pd.Series(y, self.frame.index, name=self.names.y))
         return replace(self, frame=self.frame.assign(**{self.names.y: response}, **columns))
 
+    def with_trials(
+        self, frame: pd.DataFrame, y: str = "y", state: str = "state", group: str | None = None
+    ) -> Self:
+        """These surveys with calibration trials, such as playbacks or quizzes, to be fitted jointly.
+
+        Each row is one trial: its response `y`, whether the species was really there (`state`, 1 or
+        0), and the covariates of the observation model. Trials with the same `group` and state
+        share a site effect; by default each has its own.
+        """
+        require(frame, [y, state, *filter(None, [group])])
+        frame = frame.dropna(how="all")
+        states = numbers(frame[state])
+        refuse(frame[state], ~np.isin(states, (0, 1)), "the true state must be 1 or 0")
+        codes = labels(frame[group])[0] if group else np.arange(len(frame))
+        frame = frame.assign(
+            _trial=2 * codes + states.astype(int), _season=1, **{TRIAL_STATE: states}
+        )
+        species = self.names.species if self.names.species in frame else None
+        if len(self.species) > 1 and species is None:
+            raise InputError(f"The trials need the column {show(self.names.species)} too.")
+        return replace(
+            self, trials=Surveys.from_long(frame, y, "_trial", "_season", species=species)
+        )
+
     def of(self, species: Hashable) -> Self:
         """The surveys of one species."""
         if self.names.species is None or species not in self.species:
@@ -185,7 +211,13 @@ class Surveys:
             cells=self.cells[start:stop],
             species=self.species[place : place + 1],
             species_starts=np.array([0, stop - start]),
+            trials=self._trials_of(species),
         )
+
+    def _trials_of(self, species: Hashable) -> "Surveys | None":
+        if self.trials is None or self.trials.names.species is None:
+            return self.trials
+        return self.trials.of(species) if species in self.trials.species else None
 
     def column(self, name: str) -> pd.Series:
         """A covariate. `site`, `season` and `visit` work whatever those columns were called."""
@@ -197,6 +229,8 @@ class Surveys:
 
     def describe(self, row: int) -> str:
         """Where a row of `frame` came from, for messages."""
+        if TRIAL_STATE in self.frame:
+            return f"row {show(self.frame.index[row])} of the trials"
         site, season = divmod(self.cells[row], len(self.seasons))
         when = f", season {show(self.seasons[season])}" if len(self.seasons) > 1 else ""
         return (

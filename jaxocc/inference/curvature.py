@@ -16,6 +16,8 @@ class Optimum:
     The likelihood is flat toward a boundary and along a ridge of confounded terms.
     """
 
+    passed_over: float | None = None  # a higher log-likelihood, at which the states were muddled
+
     def __init__(self, outcome: Outcome) -> None:
         self.theta, self.loglik, self.outcome = outcome.theta, outcome.loglik, outcome
         self.is_finite = bool(np.isfinite(outcome.information).all() and outcome.loglik > -1e20)

@@ -23,6 +23,13 @@ def diagnose(likelihood: Likelihood, optimum: Optimum) -> list[Problem]:
     if not optimum.is_converged:
         text = "The search did not converge, so the estimates may not be at a maximum."
         problems.append(Problem(text, "convergence"))
+    if optimum.passed_over is not None:
+        text = (
+            f"A second optimum is slightly higher (log-likelihood {optimum.passed_over:.2f}). It was "
+            "passed over because there a weak report counts against presence. Giving `starts` "
+            "returns the highest optimum found, whatever it means."
+        )
+        problems.append(Problem(text, "optima"))
     problems += likelihood.model.problems(likelihood, optimum.theta)
     problems += _aliases(likelihood)
     if optimum.flat.size:

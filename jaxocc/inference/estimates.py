@@ -14,10 +14,11 @@ from jaxocc.data.surveys import Surveys
 from jaxocc.errors import InputError, Problem
 from jaxocc.inference.randomness import seeds
 from jaxocc.inference.summary import Summary
-from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.links import LOGIT, Link
-from jaxocc.models.model import Model
+from jaxocc.models.model import Identifiability, Model
 from jaxocc.models.predictor import Predictor
+from jaxocc.models.rows import select
 
 CHUNK = 100_000  # rows predicted at once
 
@@ -102,7 +103,17 @@ class Estimates(ABC):
         """Assumptions and omissions that a reader should know of."""
         selection = self.likelihood.selection
         omission = [selection.omission()] if selection.lacking else []
-        return [*self.model.notes(selection), *selection.notes, *omission]
+        return [
+            *([str(self.identifiability)] if self.identifiability else []),
+            *selection.notes,
+            *omission,
+        ]
+
+    @cached_property
+    def identifiability(self) -> Identifiability | None:
+        """For a model with false positives or site effects: whether the data or only an assumption
+        separate them from true occupancy, and what further data would help."""
+        return self.model.identifiability(self.likelihood.selection, self.problems)
 
     @cached_property
     def coef(self) -> pd.DataFrame:
@@ -188,8 +199,12 @@ class Estimates(ABC):
 
         table = self._summarise(smoothed, LOGIT, checked_level(level))
         keys = likelihood.selection.keys("season")
-        return keys.assign(
+        states = keys.assign(
             probability=table["estimate"], lower=table["lower"], upper=table["upper"]
+        )
+        others = likelihood.each_site("occupancy", "season", self.theta)
+        return states.assign(
+            **{name: others[name] for name in others.keys() - {"projected", "smoothed"}}
         )
 
     def _on(self, surveys: Surveys | None) -> Likelihood:

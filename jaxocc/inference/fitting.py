@@ -10,9 +10,14 @@ from jaxocc.errors import InputError, Problem
 from jaxocc.inference.curvature import Optimum
 from jaxocc.inference.diagnosis import diagnose
 from jaxocc.inference.fit import Fit
+from jaxocc.inference.optimiser import Outcome, Run
 from jaxocc.inference.search import Climber, Search, drive, search
-from jaxocc.models.likelihood import Likelihood, select
-from jaxocc.models.model import Model
+from jaxocc.models.likelihood import Likelihood
+from jaxocc.models.model import PROBE, Model
+from jaxocc.models.rows import select
+
+ACCURACY = 2e-4  # of a log-likelihood that rests on a truncated sum or a numerical integral
+COSTLY = 1_000_000
 
 
 def fit(model: Model, surveys: Any, *, starts: int | None = None, seed: int = 0) -> Fit:
@@ -63,10 +68,19 @@ def fit_likelihoods(
 ) -> list[Fit]:
     if starts is not None and starts < 1:
         raise InputError(f"starts must be at least 1, but is {starts}.")
-    optima = drive([search(likelihood, starts, seed) for likelihood in likelihoods])
+    rough = [each.of(each.model.rougher()) if _is_costly(each) else each for each in likelihoods]
+    optima = drive([search(likelihood, starts, seed) for likelihood in rough])
     if same_rows:
-        _lift_above_nested(likelihoods, optima)
-    return drive([conclude(*pair) for pair in zip(likelihoods, optima, strict=True)])
+        _lift_above_nested(rough, optima)
+    return drive([conclude(*triple) for triple in zip(likelihoods, rough, optima, strict=True)])
+
+
+def _is_costly(likelihood: Likelihood) -> bool:
+    """Whether a search on a rougher model saves more than compiling that model costs."""
+    return (
+        likelihood.model.breadth > 1
+        and likelihood.model.breadth * len(likelihood.selection.y) > COSTLY
+    )
 
 
 def _lift_above_nested(likelihoods: list[Likelihood], optima: list[Optimum]) -> None:
@@ -103,11 +117,24 @@ def _lift_above_nested(likelihoods: list[Likelihood], optima: list[Optimum]) -> 
         optima[:] = lifted
 
 
-def conclude(likelihood: Likelihood, optimum: Optimum) -> Search[Fit]:
-    """The fit at an optimum, with its problems."""
-    if not optimum.loglik > -1e20:
-        raise _impossible(likelihood, optimum.theta)
-    problems = diagnose(likelihood, optimum) + (yield from _rivalry(likelihood, optimum))
+def conclude(likelihood: Likelihood, searched: Likelihood, optimum: Optimum) -> Search[Fit]:
+    """The fit at an optimum, with its problems, once any sums and integrals are exact enough."""
+    refuse_impossible(searched, optimum.outcome)
+    problems = yield from _rivalry(searched, optimum)
+    while PROBE in likelihood.model.columns:
+        if likelihood is not searched:
+            optimum, searched = (yield from Climber(likelihood).resume(optimum)), likelihood
+        (check,) = yield [Run(likelihood.probed(), optimum.theta, optimum.root, budget=1)]
+        if (error := abs(check.loglik - optimum.loglik) / 2) < ACCURACY:
+            break
+        if (finer := likelihood.model.finer()) is None:
+            if error > 100 * ACCURACY:
+                text = "A sum over abundance or site effects has not settled: the log-likelihood "
+                text += f"may be off by {min(error, 1e6):.2g}."
+                problems.append(Problem(text, "approximation"))
+            break
+        likelihood = likelihood.of(finer)
+    problems = diagnose(likelihood, optimum) + problems
     return Fit(
         likelihood,
         optimum.theta,
@@ -130,10 +157,19 @@ def _rivalry(likelihood: Likelihood, optimum: Optimum) -> Search[list[Problem]]:
     return [named[1]] if optimum.loglik - outcome.loglik < margin else []
 
 
-def _impossible(likelihood: Likelihood, theta: np.ndarray) -> InputError:
-    impossible = ~(likelihood.each_site("site_loglik", "site", theta) > -1e20)
-    site = likelihood.selection.sites[np.argmax(impossible)]
-    return InputError(
-        f"The history of site {show(site)} is impossible under {likelihood.model.label()}, as are "
-        f"{impossible.sum() - 1} others. Check its responses and the model's fixed values."
+def refuse_impossible(likelihood: Likelihood, outcome: Outcome) -> None:
+    if outcome.loglik > -1e20:
+        return
+    for part in filter(None, (likelihood, likelihood.trials)):
+        impossible = ~(part.each_site("site_loglik", "site", outcome.theta) > -1e20)
+        if impossible.any():
+            break
+    selection, site = part.selection, np.argmax(impossible)
+    which = f"history of site {show(selection.sites[site])}"
+    if part is likelihood.trials:
+        row = selection.rows[np.searchsorted(selection.cells, site)]
+        which = f"response in {selection.surveys.describe(row)}"
+    raise InputError(
+        f"The {which} is impossible under {likelihood.model.label()}, as are {impossible.sum() - 1} "
+        "others. Check its responses against any known states and the model's fixed values."
     )

@@ -16,8 +16,9 @@ import optax
 from jax import Array, lax
 
 from jaxocc.kernels.compiling import program
-from jaxocc.models.likelihood import Blocks, Likelihood, loglik_and_gradient
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
+from jaxocc.models.sums import Blocks, loglik_and_gradient
 
 LONGEST_STEP = 2.0  # on the link scale; longer ones land on plateaus where gradients vanish
 PROBE = 1e-7  # the step over which gradients are differenced for the curvature
@@ -160,7 +161,7 @@ def _outcome(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndar
 
 
 def _execute(run: Run) -> Outcome:
-    results = _climb_one(run.likelihood.structure, run.likelihood.groups, *_arguments(run))
+    results = _climb_one(run.likelihood.structure, run.likelihood.compact, *_arguments(run))
     return _outcome(run, *map(np.asarray, results))
 
 

@@ -7,5 +7,6 @@ from tqdm import tqdm
 DELAY = 3.0  # seconds
 
 
-def progress(total: int, description: str) -> Any:
-    return tqdm(total=total, desc=description, delay=DELAY, leave=False, miniters=0)
+def progress(total: int, description: str, quiet: bool = False) -> Any:
+    options = {"disable": True} if quiet else {}  # otherwise TQDM_DISABLE decides
+    return tqdm(total=total, desc=description, delay=DELAY, leave=False, miniters=0, **options)

@@ -7,8 +7,9 @@ from jax import Array, lax
 
 from jaxocc.inference.search import Climber
 from jaxocc.kernels.compiling import program
-from jaxocc.models.likelihood import Blocks, Likelihood, loglik_value
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
+from jaxocc.models.sums import Blocks, loglik_value
 
 PRIOR_SD = 2.0  # of each coordinate on the link scale, around typical values
 STEPS, CHAINS = 300, 50

@@ -22,16 +22,17 @@ SAME = 5e-3  # rough optima this close in log-likelihood count as one
 WELL_DETERMINED = 0.25  # with all link-scale standard errors below this, one start has sufficed
 WEAK = 0.7  # and with one above this, a few starts have not
 ROUNDS = 5
+CLOSE = 5.0  # the data cannot firmly choose between optima this close in log-likelihood
 INTERIOR = 4.0  # a linear predictor within this of zero still feels the gradient
 # A rough guess at the information that one row gives, which sets the length of the first steps.
 INFORMATION = {"site": 0.15, "transition": 0.04, "season": 0.1, "visit": 0.08}
 
 
-def drive(searches: Sequence[Search[Result]], description: str = "Fitting") -> list[Result]:
+def drive(searches: Sequence[Search[Result]], quiet: bool = False) -> list[Result]:
     """Advance searches together until each has returned."""
     results: dict[int, Result] = {}
     replies: dict[int, Any] = dict.fromkeys(range(len(searches)))
-    with progress(len(searches), description) as bar:
+    with progress(len(searches), "Fitting", quiet) as bar:
         while replies:
             asked = {}
             for number, reply in replies.items():
@@ -159,12 +160,47 @@ class Climber:
             optimum = Optimum(best)
         return optimum
 
+    def resume(self, optimum: Optimum) -> Search[Optimum]:
+        """Climb from the optimum of a slightly different likelihood."""
+        (outcome,) = yield [Run(self.likelihood, optimum.theta, optimum.basis(), 1e-9, True)]
+        resumed = yield from self.settle(outcome)
+        resumed.passed_over = optimum.passed_over
+        return resumed
+
     def improve(self, optimum: Optimum, outcomes: list[Outcome]) -> Search[Optimum]:
         """The optimum, or the best of these outcomes if that is better."""
         best = max(outcomes, key=self.merit, default=optimum.outcome)
         if self.merit(best) <= self.merit(optimum.outcome) + 1e-6:
             return optimum
         return (yield from self.settle(best))
+
+    def prefer_orderly(self, optimum: Optimum, outcomes: list[Outcome]) -> Search[Optimum]:
+        """A separate optimum that is nearly as high, if only there the states keep their meaning."""
+        likelihood = self.likelihood
+
+        def is_orderly(outcome: Outcome) -> bool:
+            return likelihood.model.is_orderly(likelihood.values(outcome.theta))
+
+        close = {
+            round(each.loglik, 1): each
+            for each in outcomes
+            if SAME < optimum.loglik - each.loglik < CLOSE
+        }
+        if not close or is_orderly(optimum.outcome):
+            return optimum
+        # A run held at a boundary is a separate optimum only if it returns there when released.
+        again = yield [
+            self.run(self.released(each.theta)) for each in close.values() if is_orderly(each)
+        ]
+        if not (
+            orderly := [
+                each for each in again if optimum.loglik - each.loglik < CLOSE and is_orderly(each)
+            ]
+        ):
+            return optimum
+        chosen = yield from self.settle(max(orderly, key=self.merit))
+        chosen.passed_over = optimum.loglik
+        return chosen
 
     def nested(self, start: np.ndarray) -> Search[list[Run]]:
         """Runs from the optima of the simpler models that lie inside this one."""
@@ -222,14 +258,15 @@ def search(likelihood: Likelihood, starts: int | None = None, seed: int = 0) -> 
             return optimum
         optimum = yield from climber.improve(optimum, outcomes)
 
-    merits = np.zeros(0)
+    merits, seen = np.zeros(0), []
     for number in range(ROUNDS):
         runs = yield from climber.nested(climber.random(rng, 1.5) if number else climber.constant())
         runs += [climber.run(climber.released(optimum.theta)), *randomly(4), *randomly(4, 6.0)]
         outcomes = yield from climber.explore(runs)
         before, optimum = optimum.loglik, (yield from climber.improve(optimum, outcomes))
+        seen += outcomes
         merits = np.append(merits, [climber.merit(outcome) for outcome in outcomes])
         reached = np.mean(merits > climber.merit(optimum.outcome) - SAME)
         if optimum.loglik < before + SAME and reached * (number + 1) > 0.6:
             break
-    return optimum
+    return (yield from climber.prefer_orderly(optimum, seen))

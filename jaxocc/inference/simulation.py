@@ -1,6 +1,7 @@
 """Data drawn from a model, by the same distributions that give its likelihood."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from jaxocc.data.surveys import Surveys
 from jaxocc.errors import InputError
 from jaxocc.inference.estimates import Estimates
 from jaxocc.inference.randomness import seeds
-from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
+from jaxocc.models.rows import select
 
 
 def simulate(
@@ -47,18 +49,17 @@ def simulate(
         theta = fitted._thetas(1, first)[0]
     else:
         theta = likelihood.theta({} if coefficients is None else coefficients)
-
-    selection, columns = likelihood.selection, {}
-    for name, values in likelihood.each_site("draw", "visit", theta, second).items():
-        columns[name] = np.full(len(selection.surveys.frame), np.nan)
-        columns[name][selection.rows] = values
-    return model.with_response(selection.data, **columns)
+    return likelihood.draw(theta, second)
 
 
 def planned_likelihood(model: Model, data: Any, like: Likelihood | None = None) -> Likelihood:
     """A model bound to the visits of some surveys, whatever was seen on them."""
     if isinstance(data, Surveys):
-        data = data.with_response(np.where(np.isnan(data.y), np.nan, 0))
+        data = replace(_blank(data), trials=data.trials and _blank(data.trials))
     selection = select([model], data)
     selection.warn(stacklevel=4)
     return Likelihood.bind(model, selection, like)
+
+
+def _blank(surveys: Surveys) -> Surveys:
+    return surveys.with_response(np.where(np.isnan(surveys.y), np.nan, 0))

@@ -1,18 +1,18 @@
-"""One model for many species."""
+"""One model for many species, or many data sets."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from jaxocc.data.columns import no_such, show
-from jaxocc.data.selection import Selection
 from jaxocc.errors import InputError
 from jaxocc.inference.fit import Fit
 from jaxocc.inference.fitting import fit_likelihoods
-from jaxocc.models.likelihood import Likelihood, select
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
+from jaxocc.models.rows import select
 
 
 class SpeciesFits(Mapping[Hashable, Fit]):
@@ -81,18 +81,37 @@ def species_likelihoods(
 ) -> dict[Hashable, Likelihood]:
     if not hasattr(data, "of") or data.species.hasnans:
         raise InputError("Expected Surveys or Catches built with a species column.")
-    likelihoods, warned = {}, False
-    previous: Selection | None = None
-    for species in data.species:
-        if isinstance(model, Mapping) and species not in model:
-            raise no_such("model for species", species, model)
-        own = model[species] if isinstance(model, Mapping) else model
+    for species in data.species.difference(list(model)) if isinstance(model, Mapping) else ():
+        raise no_such("model for species", species, model)  # type: ignore[arg-type]
+    triples = (
+        (
+            f"Species {show(species)}",
+            model[species] if isinstance(model, Mapping) else model,
+            data.of(species),
+        )
+        for species in data.species
+    )
+    return dict(zip(data.species, _bind_each(triples), strict=True))
+
+
+def fit_each(
+    model: Model, datasets: Iterable[Any], *, starts: int | None = None, seed: int = 0
+) -> list[Fit]:
+    """Fit one model to each of many data sets, such as simulated replicates, in one batch."""
+    triples = ((f"Data set {number}", model, data) for number, data in enumerate(datasets))
+    return fit_likelihoods(_bind_each(triples), starts, seed)
+
+
+def _bind_each(triples: Iterable[tuple[str, Model, Any]]) -> list[Likelihood]:
+    likelihoods: list[Likelihood] = []
+    for name, model, data in triples:
         try:
-            previous = select([own], data.of(species), like=previous)
-            likelihoods[species] = Likelihood.bind(own, previous)
+            selection = select(
+                [model], data, like=likelihoods[-1].selection if likelihoods else None
+            )
+            likelihoods.append(Likelihood.bind(model, selection))
         except InputError as error:
-            raise InputError(f"Species {show(species)}: {error}") from None
-        if previous.lacking and not warned:
-            previous.warn(stacklevel=4)
-            warned = True
+            raise InputError(f"{name}: {error}") from None
+    for lacking in [each.selection for each in likelihoods if each.selection.lacking][:1]:
+        lacking.warn(stacklevel=5)
     return likelihoods

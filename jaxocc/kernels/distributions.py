@@ -5,21 +5,23 @@ distributions serve too. These also have `prob(y)`, which is faster, and they ar
 finite gradients, at probabilities of 0 and 1.
 """
 
+import math
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxocc.kernels.logs import log_product, safe_log
+from jaxocc.kernels.logs import LOG_ZERO, log_product, safe_log
 
 
 class Distribution(Protocol):
     def log_prob(self, y: Array) -> Array: ...
 
-    def sample(self, key: Array) -> Array: ...
+    def sample(self, key: Array) -> Any:
+        """y, or a dict of "y" and any of the model's columns that are drawn along with it."""
 
 
 class Discrete(ABC):
@@ -70,3 +72,32 @@ def log_prob_of_visits(distribution: Distribution, y: Array) -> Array:
         filler = jnp.floor(filler)
     filled = jnp.where(surveyed, y, jax.lax.stop_gradient(filler))
     return jnp.where(surveyed, distribution.log_prob(filled), 0).sum(0)
+
+
+class LabelledMixture:
+    """Two normals, the second with probability `share`. `label` is 0 or 1 where it is known which
+    gave the value, and NaN elsewhere; the density is then that of the value and its label."""
+
+    def __init__(
+        self, share: ArrayLike, means: tuple[Array, Array], sds: tuple[Array, Array], label: Array
+    ) -> None:
+        self.share, self.means, self.sds, self.label = jnp.asarray(share, float), means, sds, label
+
+    def _normal(self, y: Array, part: int) -> Array:
+        sd = self.sds[part]
+        return -(((y - self.means[part]) / sd) ** 2) / 2 - jnp.log(sd * math.sqrt(2 * math.pi))
+
+    def log_prob(self, y: Array) -> Array:
+        first, second = (
+            jnp.where(self.label == 1 - part, LOG_ZERO, safe_log(weight) + self._normal(y, part))
+            for part, weight in enumerate((1 - self.share, self.share))
+        )
+        return jnp.logaddexp(first, second)
+
+    def sample(self, key: Array) -> dict[str, Array]:
+        part_key, value_key = jax.random.split(key)
+        shape = jnp.broadcast_shapes(self.share.shape, self.means[0].shape)
+        part = jax.random.uniform(part_key, shape) < self.share
+        mean, sd = (jnp.where(part, pair[1], pair[0]) for pair in (self.means, self.sds))
+        label = jnp.where(jnp.isnan(self.label), jnp.nan, part)
+        return {"y": mean + sd * jax.random.normal(value_key, shape), "label": label}

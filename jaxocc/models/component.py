@@ -1,6 +1,7 @@
 """The pieces that models are made of, and how they declare their parameters."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
@@ -38,17 +39,24 @@ class Column:
     level: Level = "visit"
     name: str | None = None
 
+    @property
+    def is_optional(self) -> bool:
+        """Whether a blank is a value in its own right, and no reason to leave a visit out."""
+        return math.isnan(self.default)
+
     def read(self, selection: Selection) -> np.ndarray:
         """The column of its level's table."""
         if self.name is None:
             return np.full(selection.layout.size(self.level), self.default)
-        given = selection.table(self.level, [self.name])[self.name]
+        if self.is_optional:
+            given = selection.surveys.column(self.name)
+        else:
+            given = selection.table(self.level, [self.name])[self.name]
         values = numbers(given)
         if self.values is not None:
-            refuse(
-                given, ~np.isin(values, self.values), f"it must be one of {listing(self.values)}"
-            )
-        return values
+            allowed = np.isin(values, self.values) | np.isnan(values)
+            refuse(given, ~allowed, f"it must be one of {listing(self.values)}")
+        return selection.where_given(self.level, self.name, values) if self.is_optional else values
 
 
 def parameter(
@@ -77,7 +85,7 @@ def column(
 ) -> Any:
     """Declare a field that names a numeric column, which may hold only `values` if given.
 
-    If the user names none, every row has `default`.
+    If the user names none, every row has `default`. If that is NaN, the column may have blanks.
     """
     return field(default=None, metadata={Column: Column(default, values), "level": level})
 
@@ -131,6 +139,44 @@ class Component:
     def structure(self) -> Self:
         """This component without its formulas. Equal structures share compiled programs."""
         return self.replace(**dict.fromkeys(self.parameters, "~ 1"), **dict.fromkeys(self.columns))
+
+    def finer(self) -> Self | None:
+        """A more exact version, if this component approximates and can do better."""
+        return None
+
+    def rougher(self) -> Self:
+        """A cheaper version, good enough to search for an optimum."""
+        return self
+
+
+@dataclass(frozen=True, init=False)
+class Family(Component):
+    """A component whose options decide which further parameters it has. They are set by keyword."""
+
+    specs: tuple[tuple[str, Spec], ...] = field(default=(), kw_only=True)
+
+    def members(self) -> dict[str, Parameter]:
+        raise NotImplementedError
+
+    def _initialise(self, specs: dict[str, Spec], **fields: Any) -> None:
+        given = tuple(sorted((name, spec) for name, spec in specs.items() if spec != "~ 1"))
+        for name, value in (fields | {"specs": given}).items():
+            object.__setattr__(self, name, value)
+        self.__post_init__()
+        for name in specs.keys() - self.parameters.keys():
+            raise no_such("parameter", name, self.parameters)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        given = dict(self.specs)
+        return self._declared(Parameter, "spec") | {
+            name: replace(each, level=self.level, spec=given.get(name, "~ 1"))
+            for name, each in self.members().items()
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        fields = {entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}
+        return type(self)(**dict(fields.pop("specs")) | fields | changes)
 
 
 def _check_spec(name: str, described: Parameter) -> None:

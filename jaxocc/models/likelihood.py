@@ -15,81 +15,17 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.linalg import block_diag
 
-from jaxocc.data.columns import listing, no_such, show
-from jaxocc.data.layout import Level, level_shape
+from jaxocc.data.columns import listing, no_such
+from jaxocc.data.layout import Level
 from jaxocc.data.selection import Selection
+from jaxocc.data.surveys import TRIAL_STATE
 from jaxocc.errors import InputError
-from jaxocc.kernels.compiling import program
-from jaxocc.models.model import Block, Model, Predictors
+from jaxocc.models.component import Column
+from jaxocc.models.merging import merged
+from jaxocc.models.model import PROBE, Block, Model, Predictors
 from jaxocc.models.predictor import Predictor
-
-Blocks = tuple[Block, ...]  # for each group of sites, its blocks stacked on a first axis
-
-
-def block_predictors(structure: Model, slots: Array, block: Block) -> Predictors:
-    """Every linear predictor. `slots` has one coefficient for each column of each design."""
-    predictors, start = {}, 0
-    for name, described in structure.parameters.items():
-        design = block.design[name]
-        flat = slots[start : start + len(design)] @ design
-        predictors[name] = flat.reshape(level_shape(described.level, *block.y.shape))
-        start += len(design)
-    return predictors
-
-
-def block_loglik(structure: Model, slots: Array, block: Block) -> Array:
-    return (
-        block.weight * structure.site_loglik(block_predictors(structure, slots, block), block)
-    ).sum()
-
-
-def loglik_value(structure: Model, slots: Array, groups: Blocks) -> Array:
-    parts = [
-        jax.lax.map(functools.partial(block_loglik, structure, slots), blocks) for blocks in groups
-    ]
-    return jnp.concatenate(parts).sum()
-
-
-def loglik_and_gradient(structure: Model, slots: Array, groups: Blocks) -> tuple[Array, Array]:
-    """Differentiating block by block keeps the intermediate values in cache."""
-
-    def add(total: tuple[Array, Array], block: Block) -> tuple[tuple[Array, Array], None]:
-        value, gradient = jax.value_and_grad(block_loglik, 1)(structure, slots, block)
-        return (total[0] + value, total[1] + gradient), None
-
-    total = jnp.zeros(()), jnp.zeros_like(slots)
-    for blocks in groups:
-        total, _ = jax.lax.scan(add, total, blocks)
-    return total
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _loglik(structure: Model, slots: Array, groups: Blocks) -> Array:
-    return loglik_value(structure, slots, groups)
-
-
-@_loglik.defjvp
-def _loglik_jvp(structure: Model, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    value, gradient = loglik_and_gradient(structure, *primals)
-    return value, gradient @ tangents[0]
-
-
-# Differentiable in `slots` only, to any order, with memory for one block at a time.
-total_loglik = jax.jit(_loglik, static_argnums=0)
-
-
-@program(0, 1)
-def _map_blocks(structure: Model, method: str, slots: Array, groups: Blocks, seed: Any) -> list:
-    def apply(block: Block, place: Array) -> Any:
-        keys = [] if seed is None else [jax.random.fold_in(jax.random.key(seed), place)]
-        return getattr(structure, method)(block_predictors(structure, slots, block), block, *keys)
-
-    results, start = [], 0
-    for blocks in groups:
-        places = start + jnp.arange(len(blocks.y))
-        results.append(jax.lax.map(lambda pair: apply(*pair), (blocks, places)))
-        start += len(places)
-    return results
+from jaxocc.models.rows import select
+from jaxocc.models.sums import Blocks, map_blocks, total_loglik
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,63 +39,90 @@ class Likelihood:
     structure: Model
     selection: Selection
     predictors: dict[str, Predictor]
-    groups: Blocks
+    sites: Blocks
+    trials: "Likelihood | None"
 
     @classmethod
     def bind(cls, model: Model, selection: Selection, like: "Likelihood | None" = None) -> Self:
         """Bind a model to rows. With `like`, reuse the levels, knots and scales that it learned."""
-        layout = selection.layout
         predictors = {
             name: like.predictors[name].on(selection) if like else Predictor.learn(each, selection)
             for name, each in model.parameters.items()
         }
-
-        def placed(key: Any, level: Level, values: Any, fill: float) -> list[Array]:
-            if key not in selection.arrays:
-                selection.arrays[key] = jax.device_put(layout.pack(level, values(), fill))
-            return selection.arrays[key]
-
-        y = placed("y", "visit", lambda: selection.y, np.nan)
-        weight = placed("weight", "site", lambda: np.ones(layout.n_sites), 0)
-        columns = {
-            name: placed(each, each.level, functools.partial(each.read, selection), each.default)
-            for name, each in model.columns.items()
-        }
-        groups = tuple(
-            Block(
-                {name: predictor.blocks[group] for name, predictor in predictors.items()},
-                {name: parts[group] for name, parts in columns.items()},
-                y[group],
-                weight[group],
-            )
-            for group in range(len(layout.groups))
+        structure, trials = model.structure(), None
+        if rows := selection.trials:
+            shared = {
+                name: _on_trials(each, rows)
+                if name in model.in_trials()
+                else each.unused(rows.layout)
+                for name, each in predictors.items()
+            }
+            columns = {
+                name: each for name, each in model.columns.items() if name in model.in_trials()
+            }
+            columns[TRIAL_STATE] = Column(0.0, level="season", name=TRIAL_STATE)
+            trials = cls(model, structure, rows, shared, _blocks(rows, shared, columns), None)
+        return cls(
+            model,
+            structure,
+            selection,
+            predictors,
+            _blocks(selection, predictors, model.columns),
+            trials,
         )
-        return cls(model, model.structure(), selection, predictors, groups)
+
+    @property
+    def groups(self) -> Blocks:
+        return self.sites + (self.trials.sites if self.trials else ())
+
+    @cached_property
+    def compact(self) -> Blocks:
+        """`groups` with identical sites merged: the same sum, sooner."""
+        used = {
+            name: each.rank + (each.pinned is not None) for name, each in self.predictors.items()
+        }
+        return tuple(merged(blocks, used) for blocks in self.groups)
 
     def of(self, model: Model) -> Self:
-        """Another model's likelihood of the same rows, with the same weights."""
-        other = self.bind(model, self.selection)
-        groups = zip(other.groups, self.groups, strict=True)
-        return replace(other, groups=tuple(new._replace(weight=old.weight) for new, old in groups))
+        """Another model's likelihood of the same rows."""
+        return self.bind(model, self.selection)
 
     def weighted(self, weights: np.ndarray) -> Self:
         """The likelihood with each site counted `weights` times."""
         parts: Any = self.selection.layout.pack("site", np.asarray(weights, float))
-        return self._with("weight", parts)
-
-    def responding(self, y: np.ndarray) -> Self:
-        """The likelihood of other responses on the same visits."""
-        changed = self._with("y", self.selection.layout.pack("visit", y, np.nan))
-        object.__setattr__(changed, "selection", self.selection.with_response(y))
-        return changed
-
-    def _with(self, field: str, parts: list[Any]) -> Self:
-        changed = copy.copy(self)  # keeps what is cached
-        pairs = zip(self.groups, parts, strict=True)
-        object.__setattr__(
-            changed, "groups", tuple(each._replace(**{field: part}) for each, part in pairs)
+        return self._with(
+            tuple(each._replace(weight=part) for each, part in zip(self.sites, parts, strict=True))
         )
+
+    def probed(self) -> Self:
+        """The likelihood with its approximations made another way."""
+        sites = tuple(
+            each._replace(columns=each.columns | {PROBE: np.asarray(each.columns[PROBE]) + 1})
+            for each in self.sites
+        )
+        return self._with(sites, self.trials and self.trials.probed())
+
+    def _with(self, sites: Blocks, trials: "Likelihood | None" = None) -> Self:
+        changed = copy.copy(self)  # keeps what is cached
+        vars(changed).update(sites=sites, trials=trials or self.trials)
+        vars(changed).pop("compact", None)
         return changed
+
+    def draw(self, theta: np.ndarray, seed: int) -> Any:
+        """The user's data with simulated responses."""
+        selection, columns = self.selection, {}
+        for key, values in self.each_site("draw", "visit", theta, seed).items():
+            if name := (self.model.columns[key].name if key in self.model.columns else key):
+                columns[name] = np.full(len(selection.surveys.frame), np.nan)
+                columns[name][selection.rows] = values
+        data = self.model.with_response(selection.data, **columns)
+        return replace(data, trials=self.trials.draw(theta, seed + 1)) if self.trials else data
+
+    def simulated(self, theta: np.ndarray, seed: int) -> Self:
+        """The likelihood of simulated responses, in the same coordinates."""
+        return self.bind(
+            self.model, select([self.model], self.draw(theta, seed), like=self.selection)
+        )
 
     def __call__(self, coefficients: ArrayLike) -> Array:
         return self.at(self.from_terms @ jnp.asarray(coefficients, float))
@@ -173,7 +136,7 @@ class Likelihood:
         self, method: str, level: Level, theta: np.ndarray, seed: int | None = None
     ) -> Any:
         """Run one of the model's traced methods on all blocks, and lay its results out as tables."""
-        results = _map_blocks(self.structure, method, self.slots(theta), self.groups, seed)
+        results = map_blocks(self.structure, method, self.slots(theta), self.sites, seed)
         unpack = functools.partial(self.selection.layout.unpack, level)
         return jax.tree.map(lambda *parts: unpack([np.asarray(part) for part in parts]), *results)
 
@@ -274,38 +237,42 @@ class Likelihood:
         return np.concatenate(parts)
 
 
+def _on_trials(predictor: Predictor, trials: Selection) -> Predictor:
+    key = predictor.design.text, predictor.level, predictor.pinned, predictor.to_terms.tobytes()
+    if key not in trials.designs:
+        trials.designs[key] = predictor.on(trials)
+    return trials.designs[key]
+
+
+def _blocks(
+    selection: Selection, predictors: dict[str, Predictor], columns: dict[str, Column]
+) -> Blocks:
+    layout = selection.layout
+
+    def placed(key: Any, level: Level, values: Any, fill: float) -> list[Array]:
+        if key not in selection.arrays:
+            selection.arrays[key] = jax.device_put(layout.pack(level, values(), fill))
+        return selection.arrays[key]
+
+    y = placed("y", "visit", lambda: selection.y, np.nan)
+    weight = placed("weight", "site", lambda: np.ones(layout.n_sites), 0)
+    read = {
+        name: placed(each, each.level, functools.partial(each.read, selection), each.default)
+        for name, each in columns.items()
+    }
+    return tuple(
+        Block(
+            {name: predictor.blocks[group] for name, predictor in predictors.items()},
+            {name: parts[group] for name, parts in read.items()},
+            y[group],
+            weight[group],
+        )
+        for group in range(len(layout.groups))
+    )
+
+
 def likelihood(model: Model, data: Any) -> Likelihood:
     """The log-likelihood of a model on data, as a pure JAX function of its coefficients."""
     selection = select([model], data)
     selection.warn()
     return Likelihood.bind(model, selection)
-
-
-def select(
-    models: list[Model], data: Any, keep_unsurveyed: bool = False, like: Selection | None = None
-) -> Selection:
-    """The rows that all of these models can use, sharing the work done for `like` if they can."""
-    for model in models:
-        if not isinstance(model, Model):
-            raise InputError(
-                f"Expected a model such as Occupancy(...), but got {type(model).__name__}."
-            )
-    if len({model.view() for model in models}) > 1:
-        raise InputError(
-            "These models describe different responses, so they cannot be fitted together."
-        )
-    surveys = models[0].surveys(data)
-    if len(surveys.species) > 1:
-        raise InputError(
-            f"The data hold {len(surveys.species)} species. Choose one, as in "
-            f".of({show(surveys.species[0])}), or use fit_species."
-        )
-    for model in models:
-        model.check(surveys)
-    needs = [need for model in models for need in model.needs()]
-    declared = {each.name for model in models for each in model.columns.values()}
-    declared -= {name for model in models for _, name in model.covariates()}
-    selection = like and like.sibling(surveys, needs, declared)
-    selection = selection or Selection(surveys, needs, keep_unsurveyed)
-    selection.data = data
-    return selection

@@ -17,6 +17,19 @@ if TYPE_CHECKING:
 
 Predictors = dict[str, Any]  # each parameter on its link scale
 
+PROBE = "_probe"  # a column that is 1 when a model should approximate differently, as a check
+
+
+class Identifiability(NamedTuple):
+    """What separates a model's sources of error."""
+
+    basis: str  # "data", "assumption" or "nothing"
+    reason: str
+    advice: str  # what extra data would help
+
+    def __str__(self) -> str:
+        return self.reason + (f" To do better, {self.advice}." if self.advice else "")
+
 
 class Block(NamedTuple):
     """The data of some sites, which lie on the last axis."""
@@ -104,6 +117,10 @@ class Model(ABC):
         if they follow convention, and the same fit under the conventional ones."""
         return 0.0, predictors
 
+    def is_orderly(self, predictors: Predictors) -> bool:
+        """Whether the hidden states mean what they are named. Of two close optima, such a one wins."""
+        return True
+
     def rival(self, selection: Selection) -> tuple["Model", Problem] | None:
         """A simpler model, and the problem to report if it fits about as well."""
         return None
@@ -112,20 +129,45 @@ class Model(ABC):
         """What is wrong with a fit, beyond what its curvature shows."""
         return []
 
-    def notes(self, selection: Selection) -> list[str]:
-        """Assumptions that a reader of the fit should know."""
-        return []
+    def identifiability(
+        self, selection: Selection, problems: list[Problem]
+    ) -> Identifiability | None:
+        return None
 
-    def covariates(self) -> list[Need]:
+    @property
+    def breadth(self) -> int:
+        """Roughly how many times more is summed for each site than in the simplest model."""
+        return 1
+
+    def finer(self) -> Self | None:
+        """A more exact version, if the model approximates a sum or an integral and can do better."""
+        return None
+
+    def rougher(self) -> Self:
+        """A cheaper version, good enough to search for an optimum."""
+        return self
+
+    def in_trials(self) -> set[str]:
+        """The parameters and columns that also apply to trials of known state."""
+        return set()
+
+    def covariates(self, trials: bool = False) -> list[Need]:
         """The columns in the formulas, each with its level."""
-        formulas = [(each.level, each.formula) for each in self.parameters.values() if each.formula]
-        return [(level, name) for level, formula in formulas for name in parse(formula).columns]
-
-    def needs(self) -> list[Need]:
-        """All columns that the model reads."""
-        return self.covariates() + [
-            (each.level, each.name) for each in self.columns.values() if each.name
+        own = [
+            each for name, each in self.parameters.items() if not trials or name in self.in_trials()
         ]
+        return [
+            (each.level, name)
+            for each in own
+            if each.formula
+            for name in parse(each.formula).columns
+        ]
+
+    def named_columns(self, trials: bool = False) -> list[Column]:
+        own = [
+            each for name, each in self.columns.items() if not trials or name in self.in_trials()
+        ]
+        return [each for each in own if each.name]
 
     def natural(self, predictors: Predictors) -> dict[str, Array]:
         """Traced predictors on the scale of their parameters."""

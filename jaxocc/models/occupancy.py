@@ -1,6 +1,9 @@
 """Occupancy models: a state process seen through an observation model."""
 
-from dataclasses import dataclass
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,23 +14,26 @@ from jax import Array
 
 from jaxocc.data.columns import listing, no_such
 from jaxocc.data.selection import Selection
-from jaxocc.data.surveys import Surveys
+from jaxocc.data.surveys import TRIAL_STATE, Surveys
 from jaxocc.errors import InputError, Problem
 from jaxocc.kernels import draw_states, forward, log_prob_of_visits, smooth
 from jaxocc.kernels.distributions import Distribution
+from jaxocc.kernels.logs import LOG_ZERO, log_sum_exp
+from jaxocc.models import identification
 from jaxocc.models.component import Column, Component, Parameter
+from jaxocc.models.heterogeneity import Heterogeneity, Mixture
 from jaxocc.models.likelihood import Likelihood
-from jaxocc.models.model import Block, Model, Predictors
+from jaxocc.models.model import PROBE, Block, Identifiability, Model, Predictors
 from jaxocc.models.observations import Observation
 from jaxocc.models.states import State
-
-SPARSE = 0.1  # reports on a smaller share of visits than this might all be errors
-REVERSED = 1e6  # the likelihood given up to avoid labels that are the wrong way round overall
 
 
 @dataclass(frozen=True)
 class Occupancy(Model):
     """A site's likelihood is the sum, over all paths of its hidden state, of P(path, visits).
+
+    `heterogeneity` (one or several) averages that over the site's lasting effects. `known` names a
+    column that is 1 or 0 where a site is known to be occupied or empty in a season, and else blank.
 
     >>> import jaxocc as jo
     >>> jo.Occupancy(jo.Dynamic(psi="~ forest", epsilon=0.0), jo.Detection()).label()
@@ -36,20 +42,41 @@ class Occupancy(Model):
 
     state: State
     observation: Observation
+    heterogeneity: Heterogeneity | Sequence[Heterogeneity] | None = None
+    known: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.state, State) and isinstance(self.observation, Observation)):
+        if isinstance(self.heterogeneity, Sequence):
+            object.__setattr__(self, "heterogeneity", tuple(self.heterogeneity))
+        kinds = [State, Observation, *[Heterogeneity] * len(self.effects)]
+        if not all(map(isinstance, self._parts, kinds)):
             raise InputError(
-                "Occupancy takes a state and an observation model, in that order, "
+                "Occupancy takes a state, an observation model and any heterogeneity, in that order, "
                 "as in Occupancy(Static(), Detection())."
             )
         names = [name for part in self._parts for name in (*part.parameters, *part.columns)]
         if twice := {name for name in names if names.count(name) > 1}:
             raise InputError(f"Two parts of the model both have {listing(sorted(twice))}.")
+        for name in {name for each in self.effects for name in each.targets} - set(
+            self.observation.parameters
+        ):
+            raise no_such("parameter of the observations called", name, self.observation.parameters)
+
+    @property
+    def effects(self) -> tuple[Heterogeneity, ...]:
+        given = self.heterogeneity
+        return () if given is None else tuple(given) if isinstance(given, Sequence) else (given,)
 
     @property
     def _parts(self) -> tuple[Component, ...]:
-        return self.state, self.observation
+        return self.state, self.observation, *self.effects
+
+    def _rebuilt(self, parts: Sequence[Any], **changes: Any) -> Self:
+        state, observation, *effects = parts
+        rest = effects[0] if len(effects) == 1 else tuple(effects) or None
+        return dataclasses.replace(
+            self, **{"state": state, "observation": observation, "heterogeneity": rest} | changes
+        )
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -57,54 +84,140 @@ class Occupancy(Model):
 
     @cached_property
     def columns(self) -> dict[str, Column]:
-        return {name: each for part in self._parts for name, each in part.columns.items()}
+        columns = {name: each for part in self._parts for name, each in part.columns.items()}
+        if self.known is not None:
+            columns["known"] = Column(math.nan, (0, 1), "season", self.known)
+        return columns | ({PROBE: Column(0.0, level="model")} if self.breadth > 1 else {})
+
+    @property
+    def breadth(self) -> int:
+        return math.prod(each.breadth for each in self.effects) * (self.state.size // 2)
 
     def replace(self, **changes: Any) -> Self:
-        for name in changes.keys() - self.parameters.keys() - self.columns.keys():
-            raise no_such("parameter", name, self.parameters)
-        parts: list[Any] = [part.replace(**_own(part, changes)) for part in self._parts]
-        return type(self)(*parts)
+        whole = {
+            entry.name: changes.pop(entry.name)
+            for entry in dataclasses.fields(self)
+            if entry.name in changes
+        }
+        model = dataclasses.replace(self, **whole)
+        for name in changes.keys() - model.parameters.keys() - model.columns.keys():
+            raise no_such("parameter", name, model.parameters)
+        return model._rebuilt([part.replace(**_own(part, changes)) for part in model._parts])
 
     def structure(self) -> Self:
-        parts: list[Any] = [part.structure() for part in self._parts]
-        return type(self)(*parts)
+        return self._rebuilt(
+            [part.structure() for part in self._parts], known=self.known and "known"
+        )
 
-    def _chain(self, values: dict[str, Array]) -> tuple[Array, Array]:
-        own = _own(self.state, values)
-        return self.state.initial(**own), self.state.transition(**own)
+    def finer(self) -> Self | None:
+        parts = [part.finer() or part for part in self._parts]
+        return None if tuple(parts) == self._parts else self._rebuilt(parts)
+
+    def rougher(self) -> Self:
+        return self._rebuilt([part.rougher() for part in self._parts])
+
+    def label(self) -> str:
+        effects = [f" + {type(each).__name__}({', '.join(each.targets)})" for each in self.effects]
+        return super().label() + "".join(effects)
 
     def _visit(self, state: Any, values: dict[str, Array]) -> Distribution:
         return self.observation.distribution(state, **_own(self.observation, values))
 
-    def _hmm(self, predictors: Predictors, block: Block) -> tuple[Array, Array, Array]:
-        values = self.natural(predictors) | block.columns
-        initial, transition = self._chain(values)
+    def _hmm(
+        self, predictors: Predictors, block: Block
+    ) -> tuple[Array, tuple[Array, Array, Array]]:
+        """The log weights of the site effects, and the recursion's three arrays.
 
-        def evidence(state: Any) -> Array:
-            return log_prob_of_visits(self._visit(state, values), block.y)
+        Each independent effect has an axis of its own, just before the sites.
+        """
+        probe = block.columns.get(PROBE, jnp.zeros(1))
+        factors = [factor for each in self.effects for factor in each.factors(predictors, probe)]
 
-        if len(initial) == 2:  # constants let the compiler simplify each state's expression
-            return initial, transition, jnp.stack([evidence(0), evidence(1)], axis=1)
-        return initial, transition, jax.vmap(evidence, out_axes=1)(jnp.arange(len(initial)))
+        def widened(array: Array) -> Array:
+            return array.reshape(*array.shape[:-1], *[1] * len(factors), array.shape[-1])
+
+        shifted = {name: widened(each) for name, each in predictors.items()}
+        log_weights = widened(jnp.zeros(1))
+        for axis, factor in enumerate(factors):
+            shape = [-1 if place == axis else 1 for place in range(len(factors) + 1)]
+            log_weights += factor.log_weights.reshape(shape)
+            for name, shift in factor.shifts.items():
+                shifted[name] += shift.reshape(shape)
+        values = self.natural(shifted) | {
+            name: widened(each) for name, each in block.columns.items()
+        }
+
+        def given(state: Any) -> Array:
+            return log_prob_of_visits(self._visit(state, values), widened(block.y))
+
+        states = jnp.arange(self.state.size)
+        if (
+            len(states) == 2
+        ):  # with constants, each state's expression keeps only what it depends on
+            evidence = jnp.stack(jnp.broadcast_arrays(given(0), given(1)), axis=1)
+        else:
+            evidence = jax.vmap(given, out_axes=1)(states)
+        if (known := block.columns.get(TRIAL_STATE, block.columns.get("known"))) is not None:
+            ruled_out = known.reshape(len(evidence), 1, -1) == (states == 0)[:, None]
+            evidence = jnp.where(widened(ruled_out), LOG_ZERO, evidence)
+
+        own = _own(self.state, self.natural(predictors) | block.columns)
+        if TRIAL_STATE in block.columns:  # the experimenter chose the state
+            return log_weights, (
+                widened(jnp.ones((2, 1))),
+                widened(jnp.zeros((0, 2, 2, 1))),
+                evidence,
+            )
+        initial = self.state.initial(**own) * self.state.kept(probe)
+        return log_weights, (widened(initial), widened(self.state.transition(**own)), evidence)
+
+    def _by_effect(
+        self, predictors: Predictors, block: Block
+    ) -> tuple[Array, tuple[Array, Array, Array]]:
+        """log P(effects, visits), shaped (all effects, sites), and the recursion's arrays."""
+        log_weights, arrays = self._hmm(predictors, block)
+        return (log_weights + forward(*arrays)).reshape(-1, len(block.weight)), arrays
 
     def site_loglik(self, predictors: Predictors, block: Block) -> Array:
-        return forward(*self._hmm(predictors, block))
+        joint = self._by_effect(predictors, block)[0]
+        return log_sum_exp(joint) if self.effects else joint[0]
 
     def occupancy(self, predictors: Predictors, block: Block) -> dict[str, Array]:
-        initial, transition, evidence = self._hmm(predictors, block)
-        both = jnp.stack([jnp.zeros_like(evidence), evidence])
-        projected, smoothed = jax.vmap(smooth, (None, None, 0))(initial, transition, both)
-        return {"projected": _occupied(projected), "smoothed": _occupied(smoothed)}
+        joint, (initial, transition, evidence) = self._by_effect(predictors, block)
+        seasons, states, sites = *evidence.shape[:2], len(block.weight)
+
+        def averaged(evidence: Array, weights: Any) -> Array:
+            chances = smooth(initial, transition, evidence)
+            return (chances.reshape(seasons, states, -1, sites) * weights).sum(2)
+
+        projected = averaged(jnp.zeros((seasons, *initial.shape)), 1)
+        smoothed = averaged(evidence, jax.nn.softmax(joint, axis=0))
+        results = {"projected": _occupied(projected), "smoothed": _occupied(smoothed)}
+        return results | ({"abundance": jnp.arange(states) @ smoothed} if states > 2 else {})
 
     def trajectory(self, predictors: Predictors, block: Block, key: Array) -> Array:
-        return draw_states(key, *self._hmm(predictors, block))
+        joint, arrays = self._by_effect(predictors, block)
+        effect_key, path_key = jax.random.split(key)
+        paths = draw_states(path_key, *arrays).reshape(-1, *joint.shape)
+        effects = jax.random.categorical(effect_key, joint, axis=0)
+        return jnp.take_along_axis(paths, effects[None, None], axis=1)[:, 0]
 
     def draw(self, predictors: Predictors, block: Block, key: Array) -> dict[str, Array]:
-        state_key, visit_key = jax.random.split(key)
-        unobserved = block._replace(y=jnp.full_like(block.y, jnp.nan))
-        state = jnp.broadcast_to(self.trajectory(predictors, unobserved, state_key), block.y.shape)
-        values = self.natural(predictors) | block.columns
-        return {"y": self._visit(state, values).sample(visit_key), "true_state": state}
+        state_key, visit_key, *effect_keys = jax.random.split(key, 2 + len(self.effects))
+        shifted = dict(predictors)
+        for each, effect_key in zip(self.effects, effect_keys, strict=True):
+            for name, shift in each.draw(predictors, effect_key, len(block.weight)).items():
+                shifted[name] += shift
+        values = self.natural(shifted) | block.columns
+        state = values.get(TRIAL_STATE)
+        if state is None:
+            state = self.state.draw(state_key, block.y.shape[1], **_own(self.state, values))
+        state = jnp.broadcast_to(state, block.y.shape)
+        drawn: Any = self._visit(state, values).sample(visit_key)
+        results = {"true_state": state} | (drawn if isinstance(drawn, dict) else {"y": drawn})
+        if "known" in values:
+            results["known"] = jnp.where(jnp.isnan(values["known"]), jnp.nan, state > 0)
+        return results
 
     def check(self, surveys: Surveys) -> None:
         seasons, state = len(surveys.seasons), type(self.state).__name__
@@ -118,78 +231,56 @@ class Occupancy(Model):
                 f"{state} describes one season, but the surveys have {seasons}. Use "
                 "Dynamic, keep one season's rows, or give each site and season a name of its own."
             )
+        if surveys.trials and self.state.size > 2:
+            raise InputError(
+                f"{state} cannot use trials, which say only whether a site was occupied."
+            )
         if (allowed := self.observation.responses) is not None:
-            known = np.isnan(surveys.y)
-            for response in allowed:
-                known |= surveys.y == response
-            rule = f"{type(self.observation).__name__} takes only {listing(allowed)}"
-            surveys.refuse_responses(~known, rule)
+            for part in filter(None, (surveys, surveys.trials)):
+                valid = np.isnan(part.y)
+                for response in allowed:
+                    valid |= part.y == response
+                part.refuse_responses(
+                    ~valid, f"{type(self.observation).__name__} takes only {listing(allowed)}"
+                )
 
-    def is_multimodal(self) -> bool:
-        rates = self.observation.rates
-        return rates is not None and self.parameters[rates[1]].spec != 0
-
-    def is_symmetric(self, selection: Selection) -> bool:
-        if not self.is_multimodal():
-            return False
-        columns = {name: each.read(selection) for name, each in self.observation.columns.items()}
-        return not self.observation.is_certain(selection.y, **columns).any()
-
-    def relabel(self, selection: Selection, predictors: Predictors) -> tuple[float, Predictors]:
-        assert self.observation.rates
-        true, false = self.observation.rates
-        inverse = self.parameters[true].link.inverse
-        gap = inverse(predictors[true]) - inverse(predictors[false])
-        by_cell = np.bincount(selection.cells, gap, selection.layout.size("season"))
-        by_cell = by_cell.reshape(-1, selection.n_seasons)
-        by_season = by_cell.sum(0)
-        swapped = np.where(by_cell == 0, by_season, by_cell) < 0
-        visits = swapped.ravel()[selection.cells]
-        # A season or a stratum can be swapped by itself, at little or no cost in likelihood.
-        cost = REVERSED * (gap.sum() < 0) + 2 * np.sum(by_season < 0) + 0.1 * swapped.mean()
-        return float(cost), predictors | self.state.swap(swapped, predictors) | {
-            true: np.where(visits, predictors[false], predictors[true]),
-            false: np.where(visits, predictors[true], predictors[false]),
+    def in_trials(self) -> set[str]:
+        return {name for part in self._parts[1:] for name in (*part.parameters, *part.columns)} | {
+            PROBE
         }
 
-    def rival(self, selection: Selection) -> tuple[Model, Problem] | None:
-        state_is_estimated = any(each.formula for each in self.state.parameters.values())
-        if not selection.y.any() or not state_is_estimated:
-            return None
-        if self.is_symmetric(selection) and self.observation.rates and self.state.empty:
-            rival = self.replace(**self.state.empty, **{self.observation.rates[0]: 0.5})
-        elif not self.is_multimodal() and np.mean(selection.y != 0) < SPARSE and self.state.full:
-            rival = self.replace(**self.state.full)
-        else:
-            return None
-        return rival, Problem(
-            "Reports cluster at sites no more than scattered errors would. The species may be "
-            "absent and misreported, or widespread and seldom reported: these data cannot tell, "
-            "so do not rely on the estimate of occupancy.",
-            "phantom",
+    def typical(self, selection: Selection) -> dict[str, float]:
+        own = self.observation.typical(selection.y)
+        return super().typical(selection) | {
+            name: float(self.parameters[name].link(own[name])) for name in own
+        }
+
+    def is_multimodal(self) -> bool:
+        mixed = any(isinstance(each, Mixture) for each in self.effects)
+        return (
+            mixed or self.observation.responses is None or identification.has_false_positives(self)
         )
 
-    def problems(self, likelihood: Likelihood, theta: np.ndarray) -> list[Problem]:
-        selection = likelihood.selection
-        if not selection.y.any():
-            text = "The species was never detected, so absence cannot be told from poor detection."
-            return [Problem(text, "undetected")]
-        if (
-            self.is_symmetric(selection)
-            and self.relabel(selection, likelihood.values(theta))[0] >= REVERSED
-        ):
-            text = "No optimum was found at which occupied sites are reported more than empty ones."
-            return [Problem(text, "labels")]
-        return []
+    def is_symmetric(self, selection: Selection) -> bool:
+        return identification.is_symmetric(self, selection)
 
-    def notes(self, selection: Selection) -> list[str]:
-        if not (self.observation.rates and self.is_symmetric(selection)):
-            return []
-        true, false = self.observation.rates
-        return [
-            f"No detection is confirmed, so only the assumption {true} > {false} identifies which "
-            "sites are occupied. Sites that differ in detection can pass for false positives."
-        ]
+    def relabel(self, selection: Selection, predictors: Predictors) -> tuple[float, Predictors]:
+        return identification.relabel(self, selection, predictors)
+
+    def is_orderly(self, predictors: Predictors) -> bool:
+        return identification.is_orderly(self, predictors)
+
+    def rival(self, selection: Selection) -> tuple[Model, Problem] | None:
+        return identification.rival(self, selection)
+
+    def problems(self, likelihood: Likelihood, theta: np.ndarray) -> list[Problem]:
+        own = self.state.problems(likelihood, theta)
+        return identification.problems(self, likelihood, theta) + own
+
+    def identifiability(
+        self, selection: Selection, problems: list[Problem]
+    ) -> Identifiability | None:
+        return identification.judge(self, selection, problems)
 
 
 def _own(part: Component, values: dict[str, Any]) -> dict[str, Any]:

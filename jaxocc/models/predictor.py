@@ -65,6 +65,13 @@ class Predictor:
         table = selection.table(self.level, self.design.columns)
         return self._placed(self.design.matrix(table), selection.layout)
 
+    def unused(self, layout: Layout) -> Self:
+        """Zeros of the same width, for data to which the parameter does not apply."""
+        shapes = [(len(rows), self.width, rows[0].size) for rows in layout.positions(self.level)]
+        return replace(
+            self, layout=layout, blocks=tuple(jax.device_put([np.zeros(each) for each in shapes]))
+        )
+
     @property
     def rank(self) -> int:
         return self.to_terms.shape[1]
