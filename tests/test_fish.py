@@ -10,6 +10,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit
 
 import jaxocc as jo
+from jaxocc.inference.refitting import refit_all
 from tests.support import kinds, shared
 
 PRIOR = jo.NegativeBinomial("~ depth")
@@ -380,3 +381,56 @@ def test_removal_with_varying_q():
     )
     assert jo.fit(jo.Removal(0.5, 0.25), few).loglik == pytest.approx(expected, abs=1e-6)
     assert np.isfinite(jo.presence(jo.Removal(prior=PRIOR), drawn).table["upper"]).all()
+
+
+def test_one_removal_fit_serves_every_species():
+    frame = community(samples=60, species=2).drop(columns=["q", "count"]).assign(a=0, b=0)
+    joint = jo.Removal(prior=jo.NegativeBinomial("~ species"))
+    blank = jo.Catches.from_long(frame, ["a", "b"], area="area")
+    drawn = jo.simulate(joint, blank, {"mean": [1, 1], "k": -0.5, "q": 0}, seed=0)
+    fit = jo.fit(joint, drawn)
+    mean, k, q = (fit.predict(name, frame)["estimate"].to_numpy() for name in ("mean", "k", "q"))
+    expected = jo.presence_probability(mean * drawn.area, k, 1 - (1 - q) ** 2)
+    np.testing.assert_allclose(
+        jo.presence(fit, drawn).table["probability"], np.where(drawn.count, 1, expected)
+    )
+    with pytest.raises(jo.InputError, match="a fit for each species"):
+        jo.presence(fit, drawn, leave_one_out=True)
+
+
+def test_a_failed_refit_blanks_only_its_own_sample(monkeypatch):
+    def first_fails(*arguments):
+        return [None, *refit_all(*arguments)[1:]]
+
+    monkeypatch.setattr("jaxocc.analysis.fish.presence.refit_all", first_fails)
+    frame = community(species=2)
+    result, failed = jo.presence(PRIOR, catches_of(frame)), frame["count"].idxmin()
+    assert "1 refits did not converge" in result.problems[-1]
+    for table in (result.richness().drop(columns="caught"), result.guild([0, 1])):
+        assert table.loc[failed].isna().all() and table.drop(failed).notna().all(axis=None)
+    with pytest.warns(jo.DataWarning, match=f"left out: {failed}"):
+        assert jo.validate(result, frame).richness["n_samples"].item() == 119
+
+
+def test_validation_names_species_that_it_cannot_judge(result):
+    with pytest.warns(jo.DataWarning, match="not in the sample's pool: 'chbu'"):
+        jo.validate(result, community().replace({"species": {4: "chbu"}}))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda result: result.next_passes(-2), "passes must be at least 1"),
+        (lambda result: result.guild([]), "at least one species"),
+        (lambda result: result.anywhere([]), "samples is empty"),
+        (lambda result: jo.presence(PRIOR, result.catches, draws=0), "draws must be"),
+        (lambda result: jo.presence("~ depth", result.catches), "a model of abundance"),
+        (lambda result: jo.presence(jo.Removal(), result.catches), "a model of abundance"),
+        (lambda result: jo.presence(jo.Poisson(expand_to=0), result.catches), "expand_to must"),
+        (lambda result: jo.validate(result, community(), threshold=50), "threshold must"),
+        (lambda result: jo.plot.richness(result.richness_distribution()), "one sample's"),
+    ],
+)
+def test_mistakes_get_plain_errors(result, mistake, message):
+    with pytest.raises(jo.InputError, match=message):
+        mistake(result)

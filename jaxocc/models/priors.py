@@ -148,6 +148,8 @@ class Poisson(Component, Model):
         catches = as_catches(data)
         if self.expand_to is None:
             return catches.totals()
+        if not self.expand_to > 0:
+            raise InputError(f"expand_to must be an area above 0, but is {self.expand_to}.")
         ones = np.ones(len(catches.frame))
         expanded = (
             catches.count / over_passes(catches.q, catches.passes) * self.expand_to / catches.area

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxocc.errors import InputError
 from jaxocc.plot.style import COLOURS, Axes, axes
 
 
 def richness(distribution: Any, caught: int | None = None, *, ax: Axes | None = None) -> Axes:
     """One distribution from `richness_distribution`, and the number of species caught."""
+    if np.ndim(distribution) != 1:
+        raise InputError("Give one sample's distribution, as in richness_distribution().loc[name].")
     mass, ax = np.asarray(distribution), axes(ax)
     ax.bar(np.arange(len(mass)), mass, color=COLOURS[0])
     if caught is not None:

@@ -36,8 +36,9 @@ def presence(
     """The probability that each species is in each sample, given its catch.
 
     `prior` is a count model, which is fitted to each species; or a mapping from species to models;
-    or fits or posteriors of those. When it is fitted here, each probability comes from a refit
-    without that sample, unless `leave_one_out=False`.
+    or fits or posteriors of those; or one fit of `Removal` with a prior, which all species share.
+    When it is fitted here, each probability comes from a refit without that sample, unless
+    `leave_one_out=False`.
 
     `catchability` is a fit of `CatchTrials` or `Removal`, which then gives q and s2. Otherwise q
     comes from the catches, and `s2` (a number or a column) is 0: independent capture.
@@ -45,6 +46,8 @@ def presence(
     uncertainty of both the prior and catchability, through `draws` sets of plausible values.
     """
     catches = as_catches(catches)
+    if draws < 1:
+        raise InputError(f"draws must be at least 1, but is {draws}.")
     if catchability is not None:
         if not (isinstance(catchability, Estimates) and "q" in catchability.model.parameters):
             raise InputError("catchability must be a fit of CatchTrials or Removal.")
@@ -52,7 +55,7 @@ def presence(
             LOGIT.inverse(_Rows(catchability, catches, ["q"]).at()["q"])
         )
     fits, fitted_here = _fits(prior, catches)
-    structures = {_prior_of(fit) for fit in fits.values()}
+    structures = {_prior_of(fit.model) for fit in fits.values()}
     if len(structures) > 1:
         raise InputError("All species must have the same kind of prior; their formulas may differ.")
     structure = structures.pop()
@@ -69,6 +72,8 @@ def presence(
     uncertain = (catches.count == 0) | (target < catches.area)
 
     *species_seeds, gear_seed = seeds(seed, len(fits) + 1)
+    if isinstance(prior, Estimates):  # species that share a fit share its errors
+        species_seeds = species_seeds[:1] * len(fits)
     members = []
     for (name, rows), own_seed in zip(catches.rows.items(), species_seeds, strict=True):
         own_s2 = None if given_s2 is None else given_s2[rows]
@@ -92,23 +97,26 @@ def presence(
 
 def _fits(prior: Any, catches: Catches) -> tuple[Mapping[Hashable, Estimates], bool]:
     if isinstance(prior, Estimates):
-        if len(catches.species) > 1:
+        if len(catches.species) > 1 and not isinstance(prior.model, Removal):
             raise InputError("One fit describes one species. Give the result of fit_species.")
-        prior = {catches.species[0]: prior}
+        prior = dict.fromkeys(catches.species, prior)
     if not (
         isinstance(prior, Mapping) and all(isinstance(each, Estimates) for each in prior.values())
     ):
+        for model in prior.values() if isinstance(prior, Mapping) else [prior]:
+            _prior_of(model)
         return fit_species(prior, catches), True
     for species in catches.species.difference(list(prior)):
         raise no_such("fit for species", species, prior)
     return {species: prior[species] for species in catches.species}, False
 
 
-def _prior_of(fit: Estimates) -> Poisson:
-    model = fit.model.prior if isinstance(fit.model, Removal) else fit.model
+def _prior_of(given: Any) -> Poisson:
+    model = given.prior if isinstance(given, Removal) else given
     if not isinstance(model, Poisson):
         raise InputError(
-            f"presence needs a model of abundance, such as NegativeBinomial, not {type(fit.model).__name__}."
+            "presence needs a model of abundance, such as NegativeBinomial('~ depth') or "
+            f"Removal(prior=NegativeBinomial()), not {given!r:.60}."
         )
     return model.structure().replace(expand_to=None)
 
@@ -211,6 +219,8 @@ def _leave_out(members: list[_Species], wanted: list[np.ndarray]) -> None:
             raise InputError(
                 "leave_one_out refits by maximum likelihood, so it cannot use a posterior."
             )
+        if len(fit.likelihood.selection.data.species) > 1:
+            raise InputError("leave_one_out needs a fit for each species. Give the model itself.")
         sites = fit.likelihood.selection.sites.get_indexer(samples)
         if fit.likelihood.selection.y.any() and fit.n_params:
             run = refit_run(fit, 1e-13)

@@ -14,13 +14,13 @@ from jaxocc.data.catches import Catches
 from jaxocc.data.columns import labels, no_such, rank_in_run, require
 from jaxocc.errors import InputError, Problem
 from jaxocc.inference.estimates import Estimates, checked_level
-from jaxocc.inference.summary import Summary
 from jaxocc.kernels import richness_distribution
 from jaxocc.models.priors import Poisson
+from jaxocc.summary import Report, Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Presence:
+class Presence(Report):
     """The result of `presence`. Species are taken as independent, given their habitat."""
 
     catches: Catches
@@ -96,12 +96,7 @@ class Presence:
 
     def _distribution(self, chances: np.ndarray) -> pd.DataFrame:
         samples, rows = self._by_sample()
-        chances = np.append(chances, 0)[rows]
-        mass = np.where(
-            np.isnan(chances).any(1, keepdims=True),
-            np.nan,
-            richness_distribution(np.nan_to_num(chances)),
-        )
+        mass = _richness(np.append(chances, 0)[rows])
         return pd.DataFrame(mass, samples).rename_axis(columns="species")
 
     def richness_distribution(self) -> pd.DataFrame:
@@ -142,13 +137,15 @@ class Presence:
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size]
             draws = self._draws_of(np.resize(chunk, (size, rows.shape[1])))
-            yield np.asarray(richness_distribution(np.nan_to_num(draws))).mean(0)[: len(chunk)]
+            yield _richness(draws).mean(0)[: len(chunk)]
 
     def guild(self, species: Iterable[Hashable], at_least: int | None = None) -> pd.DataFrame:
         """For each sample, the probability that all of these species are there, or `at_least` so many."""
         members = list(dict.fromkeys([species] if isinstance(species, str) else species))
         for name in set(members) - set(self.catches.species):
             raise no_such("species", name, self.catches.species)
+        if not members:
+            raise InputError("A guild needs at least one species.")
         needed = len(members) if at_least is None else at_least
         if not 1 <= needed <= len(members):
             raise InputError(f"at_least must lie between 1 and {len(members)}.")
@@ -158,7 +155,7 @@ class Presence:
             own = self.catches.rows[name]
             rows[codes[own], place] = np.arange(own.start, own.stop)
         chances = np.concatenate([np.append(self.probability, 0)[rows][None], self._draws_of(rows)])
-        enough = np.asarray(richness_distribution(chances))[..., needed:].sum(-1)
+        enough = _richness(chances)[..., needed:].sum(-1)
         return pd.DataFrame(self._with_limits(enough[0], enough[1:]), samples.rename("sample"))
 
     def anywhere(
@@ -173,6 +170,8 @@ class Presence:
         if samples is not None:
             for name in set(samples := list(samples)) - set(frame["sample"]):
                 raise no_such("sample", name, frame["sample"].unique())
+            if not samples:
+                raise InputError("samples is empty. Leave it out to use all of them.")
             frame = frame[frame["sample"].isin(samples)]
         groups = frame.groupby([by, "species"] if by else "species", observed=True)
         members = [rows.index.to_numpy() for _, rows in groups]
@@ -182,6 +181,8 @@ class Presence:
 
     def next_passes(self, passes: int = 1) -> pd.DataFrame:
         """For each zero catch, the chance that so many more passes would catch the species."""
+        if passes < 1:
+            raise InputError(f"passes must be at least 1, but is {passes}.")
         zero = self.catches.count == 0
         cells = self.cells.take(zero)
         cells = cells._replace(target=cells.area)
@@ -224,15 +225,17 @@ class Presence:
             {"Problems": self.problems},
         )
 
-    def __repr__(self) -> str:
-        return self.summary()
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+def _richness(chances: np.ndarray) -> np.ndarray:
+    """`richness_distribution`, or NaN where a species has no probability."""
+    unknown = np.isnan(chances).any(-1, keepdims=True)
+    return np.where(unknown, np.nan, richness_distribution(np.nan_to_num(chances)))
 
 
 def _quantile(mass: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """The whole-number quantile of each row, and the one with a continuity correction."""
     below = mass.cumsum(1)
     whole, rows = np.argmax(below >= tail, axis=1), np.arange(len(mass))
-    return whole, whole + 0.5 - (below[rows, whole] - tail) / mass[rows, whole]
+    corrected = whole + 0.5 - (below[rows, whole] - tail) / mass[rows, whole]
+    unknown = np.isnan(corrected)
+    return np.where(unknown, np.nan, whole) if unknown.any() else whole, corrected

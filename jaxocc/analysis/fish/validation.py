@@ -1,5 +1,6 @@
 """Probabilities of presence against what was really there."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from jaxocc.analysis.fish.result import Presence
-from jaxocc.data.columns import numbers, refuse, require
-from jaxocc.errors import InputError
-from jaxocc.inference.summary import Summary
+from jaxocc.data.columns import listing, numbers, refuse, require
+from jaxocc.errors import DataWarning, InputError
+from jaxocc.summary import Report, Summary
 
 ALL = "combined"
 
 
 @dataclass(frozen=True, repr=False)
-class Validation:
+class Validation(Report):
     """`zero_catches` and `richness` follow Tables 3 and 4 of Bayley and Peterson (2001).
 
     `scores` judges the probabilities of the zero catches: the Brier score, the log score (mean
@@ -53,12 +54,6 @@ class Validation:
         }
         return Summary("Validation against known presence", tables=tables)
 
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def validate(
     result: Presence,
@@ -74,6 +69,8 @@ def validate(
     present if its probability is at least `threshold`.
     """
     keys, frame = ["sample", "species"], result.catches.frame
+    if not 0 <= threshold <= 1:
+        raise InputError(f"threshold must lie between 0 and 1, but is {threshold}.")
     require(truth, [*keys, present])
     require(frame, [by] if by else [])
     values = numbers(truth[present])
@@ -93,6 +90,18 @@ def validate(
     cells = cells[cells["sample"].isin(truth["sample"])]
     if not len(cells):
         raise InputError("No sample in `truth` is among the catches.")
+    judged = there[there.isin(cells["sample"].unique(), level="sample")]
+    if len(strangers := judged[~judged.isin(pd.MultiIndex.from_frame(cells[keys]))]):
+        warnings.warn(
+            f"{len(strangers):,} rows of `truth` were left out, because their species is not in the "
+            f"sample's pool: {listing(strangers.unique('species'))}.",
+            DataWarning,
+            stacklevel=2,
+        )
+    if failed := cells.loc[cells["probability"].isna(), "sample"].unique().tolist():
+        message = f"Samples with a refit that did not converge were left out: {listing(failed)}."
+        warnings.warn(message, DataWarning, stacklevel=2)
+        cells = cells[~cells["sample"].isin(failed)]
     samples = (
         cells.groupby("sample", observed=True)
         .agg(known=("present", "sum"), group=("group", "first"))
