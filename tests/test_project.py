@@ -15,6 +15,7 @@ from tests.support import ROOT, shared
 
 LAYERS = [
     "errors",
+    "summary",
     "kernels",
     "data",
     "models",

@@ -14,10 +14,10 @@ from jaxocc.data.syntax import droppable_terms, without_term
 from jaxocc.errors import InputError
 from jaxocc.inference.fit import Fit
 from jaxocc.inference.fitting import fit_likelihoods
-from jaxocc.inference.summary import Summary
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
 from jaxocc.models.rows import select
+from jaxocc.summary import Report, Summary
 
 MOST_MODELS = 5000
 
@@ -25,7 +25,7 @@ Stage = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, repr=False)
-class Stages:
+class Stages(Report):
     """`tables` ranks the models of each stage and then of the crossing; `table` ranks all `fits`."""
 
     fits: list[Fit]
@@ -41,12 +41,6 @@ class Stages:
         return Summary(
             "Selection in stages", [f"{len(self.fits)} models fitted"], {"The best": top}
         )
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def select_in_stages(

@@ -32,7 +32,7 @@ def no_such(kind: str, name: Hashable, known: Iterable[Hashable]) -> InputError:
     if close:
         return InputError(f"No {kind} {show(name)}. Did you mean {show(spellings[close[0]])}?")
     return InputError(
-        f"No {kind} {show(name)}; there are {listing(spellings.values(), 20) or 'none'}."
+        f"No {kind} {show(name)}; the choices are: {listing(spellings.values(), 20) or 'none'}."
     )
 
 

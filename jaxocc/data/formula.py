@@ -10,7 +10,7 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import C
 
-from jaxocc.data.columns import MISSING, is_number, listing, numbers, refuse, require, show
+from jaxocc.data.columns import MISSING, is_number, labels, listing, numbers, refuse, require, show
 from jaxocc.data.syntax import ARITHMETIC, MAX_COLUMNS, Parsed, parse
 from jaxocc.errors import InputError
 
@@ -39,6 +39,7 @@ class Design:
     spec: Any  # formulaic's ModelSpec; None for a lone intercept
     factors: frozenset[str]  # columns that held levels in training
     is_offset: np.ndarray  # for each of formulaic's columns
+    groups: dict[str, pd.Index]  # the levels that have random intercepts, whose terms come last
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -52,10 +53,20 @@ class Design:
     def learn(text: str, table: pd.DataFrame) -> tuple["Design", np.ndarray]:
         """The design, and its `matrix` for the training rows."""
         parsed = parse(text)
+        groups = {name: labels(table[name])[1] for name in parsed.groups}
+        random = tuple(
+            f"(1 | {name})[{level}]" for name, levels in groups.items() for level in levels
+        )
+        if len(random) > MAX_COLUMNS:
+            raise InputError(
+                f"{text!r} has {len(random):,} random intercepts; the limit is {MAX_COLUMNS:,}."
+            )
         if [str(term) for term in parsed.formula] == ["1"]:
-            design = Design(text, ("Intercept",), None, frozenset(), np.zeros(1, bool))
+            design = Design(
+                text, ("Intercept", *random), None, frozenset(), np.zeros(1, bool), groups
+            )
             return design, design.matrix(table)
-        factors = frozenset(name for name in parsed.columns if _is_factor(table[name], parsed))
+        factors = frozenset(name for name in parsed.fixed if _is_factor(table[name], parsed))
         values = _evaluate(text, parsed.formula, table, factors)
         names = np.array(values.model_spec.column_names, object)
         if len(names) > MAX_COLUMNS:
@@ -63,28 +74,39 @@ class Design:
                 f"{text!r} has {len(names):,} coefficients; the limit is {MAX_COLUMNS:,}."
             )
         is_offset = np.array([name.startswith("offset(") for name in names])
-        design = Design(text, tuple(names[~is_offset]), values.model_spec, factors, is_offset)
+        design = Design(
+            text, (*names[~is_offset], *random), values.model_spec, factors, is_offset, groups
+        )
         return design, design._finish(values, table)
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """One row for each term, then the offset if there is one; one column for each table row."""
         if self.spec is None:
-            return np.ones((1, len(table)))
-        require(table, self.columns)
+            return self._finish(np.ones((len(table), 1)), table)
+        require(table, parse(self.text).fixed)
         return self._finish(_evaluate(self.text, self.spec, table, self.factors), table)
 
     def _finish(self, values: Any, table: pd.DataFrame) -> np.ndarray:
         matrix = np.asarray(values, float).T
         if not np.isfinite(matrix).all():
             term, row = np.argwhere(~np.isfinite(matrix))[0]
-            given = ", ".join(f"{name} = {show(table[name].iloc[row])}" for name in self.columns)
+            given = ", ".join(
+                f"{name} = {show(table[name].iloc[row])}" for name in parse(self.text).fixed
+            )
             raise InputError(
                 f"{self.spec.column_names[term]} in {self.text!r} is {matrix[term, row]} in row "
                 f"{show(table.index[row])}, where {given}."
             )
-        if self.has_offset:
-            return np.vstack([matrix[~self.is_offset], matrix[self.is_offset].sum(0)])
-        return matrix
+        if not (self.has_offset or self.groups):
+            return matrix
+        # A group that is new, or not given, is a typical one.
+        random = [
+            np.arange(len(levels))[:, None]
+            == (levels.get_indexer(table[name]) if name in table else np.full(len(table), -1))
+            for name, levels in self.groups.items()
+        ]
+        offset = [matrix[self.is_offset].sum(0)] if self.has_offset else []
+        return np.vstack([matrix[~self.is_offset], *random, *offset])
 
 
 def _check_level_count(column: pd.Series) -> None:
@@ -125,7 +147,7 @@ def _evaluate(text: str, recipe: Any, table: pd.DataFrame, factors: frozenset[st
     """Run formulaic on checked columns, with no row dropped and no name taken from elsewhere."""
     parsed = parse(text)
     columns: dict[str, Any] = {}
-    for name in parsed.columns:
+    for name in parsed.fixed:
         column = table[name]
         if name in factors:
             missing = column.isna()

@@ -81,10 +81,15 @@ class Layout:
         return [padded[rows] for rows in self.positions(level)]
 
     def unpack(self, level: Level, blocks: Sequence[np.ndarray]) -> np.ndarray:
-        """The inverse of `pack`."""
-        values = np.empty(self.size(level) + 1, blocks[0].dtype)
-        for rows, block in zip(self.positions(level), blocks, strict=True):
-            values[rows] = np.reshape(block, rows.shape)
+        """The inverse of `pack`. A further last axis is kept, and padded with zeros where it is short."""
+        pairs = list(zip(self.positions(level), blocks, strict=True))
+        extra = max(block.shape[rows.ndim :] for rows, block in pairs)
+        values = np.zeros((self.size(level) + 1, *extra), blocks[0].dtype)
+        for rows, block in pairs:
+            if extra:
+                values[rows, : block.shape[-1]] = block
+            else:
+                values[rows] = block.reshape(rows.shape)
         return values[:-1]
 
 

@@ -7,10 +7,20 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from jaxocc.data.columns import labels, no_such, numbers, rank_in_run, refuse, require, show
+from jaxocc.data.columns import (
+    labels,
+    listing,
+    no_such,
+    numbers,
+    rank_in_run,
+    refuse,
+    require,
+    show,
+)
 from jaxocc.data.seasons import order_seasons
 from jaxocc.data.wide import SOURCE, Columns, wide_to_long
 from jaxocc.errors import InputError
+from jaxocc.summary import Report, Summary
 
 TRIAL_STATE = "_state"
 MAX_CELLS = 200_000_000  # sites times seasons
@@ -27,7 +37,7 @@ class Names(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Surveys:
+class Surveys(Report):
     """Visits to sites over seasons. Build one with `from_long` or `from_wide`.
 
     `frame` has one row a visit, sorted by species, site, season and visit, under the row labels
@@ -247,16 +257,51 @@ class Surveys:
                 f"{rule}."
             )
 
-    def __repr__(self) -> str:
-        made = ~np.isnan(self.y)
-        roles = [*filter(None, self.names), SOURCE]
-        covariates = ", ".join(map(str, self.frame.columns.drop(roles, errors="ignore")))
-        species = f"{len(self.species):,} species, " if self.names.species else ""
-        return (
-            f"Surveys: {species}{len(self.sites):,} sites, {len(self.seasons):,} seasons, "
-            f"{made.sum():,} visits, {(self.y > 0).sum():,} with a report\n"
-            f"Covariates: {covariates or 'none'}"
+    def summary(self) -> Summary:
+        """The effort and the reports in each season, and the covariates."""
+        made, reports = ~np.isnan(self.y), np.nan_to_num(self.y) != 0
+        shape = len(self.sites), len(self.seasons)
+        visits, found = (
+            np.bincount(self.cells, each, np.prod(shape)).reshape(shape) for each in (made, reports)
         )
+        columns = {
+            "sites surveyed": visits > 0,
+            "visits": visits,
+            "reports": found,
+            "sites with a report": found > 0,
+        }
+        by_season = pd.DataFrame(
+            {name: each.sum(0) for name, each in columns.items()},
+            self.seasons.rename("season"),
+            dtype=int,
+        )
+        covariates = {
+            name: {"values": _range(column), "missing": int((column.isna() & made).sum())}
+            for name, column in self.frame.drop(
+                columns=[*filter(None, self.names), SOURCE], errors="ignore"
+            ).items()
+        }
+        sizes = {
+            "species": self.names.species and len(self.species),
+            "sites": shape[0],
+            "seasons": shape[1] > 1 and shape[1],
+            "visits": made.sum(),
+            "trials": self.trials and len(self.trials.frame),
+        }
+        title = "Surveys: " + ", ".join(
+            f"{count:,} {kind}" for kind, count in sizes.items() if count
+        )
+        tables = {
+            "By season": by_season.head(30),
+            "Covariates": pd.DataFrame.from_dict(covariates, "index").head(30),
+        }
+        return Summary(title, tables=tables)
+
+
+def _range(column: pd.Series) -> str:
+    if column.dtype.kind in "iuf" and column.notna().any():
+        return f"{column.min():.4g} to {column.max():.4g}"
+    return listing(column.dropna().astype(str).unique(), 4)
 
 
 def season_column(seasons: pd.Index, codes: np.ndarray) -> np.ndarray | pd.Categorical:

@@ -21,6 +21,7 @@ from jaxocc.errors import InputError
 MAX_LENGTH = 10_000
 MAX_COLUMNS = 1000
 MAX_CROSSINGS = 12
+RANDOM = re.compile(r"([~+])\s*\(\s*1\s*\|\s*(`[^`]+`|\w+)\s*\)(?=\s*(?:[+-]|$))")
 
 _ARITHMETIC = """abs arctan2 ceil clip cos exp expm1 floor hypot log log10 log1p log2 maximum minimum
     power round sign sin sqrt square tan tanh where"""
@@ -48,9 +49,14 @@ _PLAIN = (
 
 class Parsed(NamedTuple):
     formula: Any  # formulaic's
-    columns: tuple[str, ...]
+    fixed: tuple[str, ...]  # the columns that it uses
     labels: frozenset[str]  # columns used only as levels, in C(...) or a comparison with text
     bare: frozenset[str]  # columns used as they are, so that their type decides
+    groups: tuple[str, ...]  # columns whose levels have random intercepts, from (1 | column)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.fixed + self.groups))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -68,10 +74,14 @@ def _parse(text: str) -> Parsed:
         raise InputError(f"it is longer than {MAX_LENGTH:,} characters.")
     if not text.lstrip().startswith("~") or not text.strip("~ \t\n"):
         raise InputError("write ~ and then the terms, such as '~ 1' or '~ elevation'.")
+    groups = tuple(dict.fromkeys(name.strip("`") for _, name in RANDOM.findall(text)))
+    text = RANDOM.sub(lambda term: "~ 1" if term[1] == "~" else "", text)
     _check_operators([token.token for token in tokenize(text)])
     formula = Formula(text)
     if not isinstance(formula, SimpleFormula):
-        raise InputError("it must have one part, without | or a second ~.")
+        raise InputError(
+            "it must have one part; | may only give a random intercept, as in (1 | observer)."
+        )
     uses: list[tuple[str, str]] = []
     for term in formula:
         for factor in term.factors:
@@ -87,7 +97,7 @@ def _parse(text: str) -> Parsed:
     columns = tuple(dict.fromkeys(name for name, _ in uses))
     labels = set(columns) - {name for name, use in uses if use != "label"}
     bare = set(columns) - labels - {name for name, use in uses if use == "number"}
-    return Parsed(formula, columns, frozenset(labels), frozenset(bare))
+    return Parsed(formula, columns, frozenset(labels), frozenset(bare), groups)
 
 
 def _is_offset(expression: str) -> bool:
@@ -221,7 +231,9 @@ def droppable_terms(text: str) -> list[str]:
 
 def without_term(text: str, dropped: str) -> str:
     kept = [":".join(map(_typed, term.factors)) for term in parse(text).formula]
-    kept = [term for term in kept if term != dropped]
+    kept = [term for term in kept if term != dropped] + [
+        f"(1 | `{name}`)" for name in parse(text).groups
+    ]
     if "1" not in kept:
         return "~ " + " + ".join(["0", *kept]) if kept else "~ 1"
     return "~ " + " + ".join([term for term in kept if term != "1"] or ["1"])

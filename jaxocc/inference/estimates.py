@@ -1,8 +1,8 @@
 """The questions that any estimated model answers, however its uncertainty is held."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from jaxocc.data.columns import no_such, require
+from jaxocc.data.selection import Need
 from jaxocc.data.surveys import Surveys
+from jaxocc.data.syntax import parse
 from jaxocc.errors import InputError, Problem
 from jaxocc.inference.randomness import seeds
-from jaxocc.inference.summary import Summary
-from jaxocc.models.likelihood import Likelihood
-from jaxocc.models.links import LOGIT, Link
+from jaxocc.models.likelihood import Likelihood, term_index
+from jaxocc.models.links import IDENTITY, LOGIT, Link
 from jaxocc.models.model import Identifiability, Model
 from jaxocc.models.predictor import Predictor
 from jaxocc.models.rows import select
+from jaxocc.summary import Report, Summary
 
 CHUNK = 100_000  # rows predicted at once
 
@@ -26,12 +28,15 @@ Table = dict[str, np.ndarray]  # estimate, se, lower and upper
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates(ABC):
+class Estimates(Report, ABC):
     """A likelihood with estimates of its coefficients. `problems` is empty when all is well."""
 
     likelihood: Likelihood
     theta: np.ndarray
     problems: list[Problem]
+
+    # For random intercepts: rows of `coef` for the log of each standard deviation.
+    spreads: pd.DataFrame | None = field(default=None, kw_only=True)
 
     is_posterior: ClassVar[bool] = False
 
@@ -42,7 +47,7 @@ class Estimates(ABC):
         """Summarise link.inverse(theta[part] @ rows + offset)."""
 
     @abstractmethod
-    def _summarise(
+    def summarise(
         self,
         function: Callable[[np.ndarray], np.ndarray],
         link: Link,
@@ -91,7 +96,8 @@ class Estimates(ABC):
     @property
     def n_params(self) -> int:
         """Coefficients that were estimated, less any that are exact copies of others."""
-        return self.likelihood.size
+        members = self.likelihood.random_members
+        return self.likelihood.size - int(members.sum()) + len(members)
 
     @property
     def dropped(self) -> pd.DataFrame:
@@ -120,18 +126,43 @@ class Estimates(ABC):
         """Coefficients on the link scale with 95% limits, by parameter and term."""
         return self.coefficients()
 
+    def _coefficient_table(self, table: Table) -> pd.DataFrame:
+        """Terms that copy others have no estimate, and those that they copy no limits."""
+        likelihood = self.likelihood
+        for name in table:
+            table[name][
+                ~likelihood.to_terms.any(1) if name == "estimate" else likelihood.aliased
+            ] = np.nan
+        whole = pd.DataFrame(table, index=likelihood.index)
+        if self.spreads is None:
+            return whole
+        whole = pd.concat([whole[~self._is_random], self.spreads])
+        order = whole.index.get_level_values(0).map(list(likelihood.predictors).index)
+        whole = whole.iloc[np.argsort(order, kind="stable")]
+        return whole.set_axis(term_index(list(whole.index)))
+
+    @property
+    def _is_random(self) -> np.ndarray:
+        return self.likelihood.to_terms @ self.likelihood.random_members.sum(0) != 0
+
+    def random_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """The random intercept of each group, on the link scale."""
+        rows = self.likelihood.to_terms[self._is_random].T
+        table = self._linear(rows, 0.0, slice(None), IDENTITY, checked_level(level))
+        return pd.DataFrame(table, self.likelihood.index[self._is_random])
+
     def predict(
         self, parameter: str, newdata: pd.DataFrame | None = None, level: float = 0.95
     ) -> pd.DataFrame:
         """A parameter on its own scale, for each row of `newdata` or else of the fitted data."""
-        predictor, described = self._predictor(parameter), self.model.parameters[parameter]
+        predictor, described = self.predictor(parameter), self.model.parameters[parameter]
         selection, part = self.likelihood.selection, self.likelihood.parts[parameter]
         if newdata is None:
             keys = selection.keys(predictor.level)
             newdata = selection.table(predictor.level, predictor.design.columns)
         else:
-            newdata = self._with_aliases(newdata)
-            require(newdata, predictor.design.columns)
+            newdata = self.with_aliases(newdata)
+            require(newdata, parse(predictor.design.text).fixed)
             keys = newdata[[]]
         chunks = []
         for start in range(0, len(newdata), CHUNK):
@@ -154,28 +185,43 @@ class Estimates(ABC):
 
         The others take their values in `at`, or else their mean or commonest level.
         """
-        predictor, at = self._predictor(parameter), at or {}
+        predictor, at = self.predictor(parameter), at or {}
         design = predictor.design
         for name in {covariate, *at} - set(design.columns):
             raise no_such(f"covariate of {parameter} called", name, design.columns)
         table = self.likelihood.selection.table(predictor.level, design.columns)
         varied = table[covariate]
-        if covariate in design.factors or varied.dtype == bool:
+        if covariate in (*design.factors, *design.groups) or varied.dtype == bool:
             levels = varied.drop_duplicates().sort_values().tolist()
             grid = pd.DataFrame({covariate: pd.Categorical(levels, levels)})
         else:
             grid = pd.DataFrame({covariate: np.linspace(varied.min(), varied.max(), points)})
-        for name, column in table.drop(columns=covariate).items():
-            is_level = name in design.factors or column.dtype == bool
-            grid[name] = at.get(name, column.mode().iloc[0] if is_level else column.mean())
-        return grid
+        others = self.typical(
+            [(predictor.level, name) for name in parse(design.text).fixed if name != covariate]
+        )
+        return grid.assign(**others.to_dict("records")[0] | dict(at)) if others.size else grid
 
-    def _predictor(self, parameter: str) -> Predictor:
+    def typical(self, needs: Sequence[Need]) -> pd.DataFrame:
+        """One row in which each covariate has its mean, or its commonest level."""
+        factors = {
+            name
+            for each in self.likelihood.predictors.values()
+            for name in (*each.design.factors, *each.design.groups)
+        }
+        row = {}
+        for level, name in needs:
+            column = self.likelihood.selection.table(level, [name])[name]
+            row[name] = (
+                column.mode().iloc[0] if name in factors or column.dtype == bool else column.mean()
+            )
+        return pd.DataFrame(row, index=[0])
+
+    def predictor(self, parameter: str) -> Predictor:
         if parameter not in self.likelihood.predictors:
             raise no_such("parameter", parameter, self.likelihood.predictors)
         return self.likelihood.predictors[parameter]
 
-    def _with_aliases(self, newdata: pd.DataFrame) -> pd.DataFrame:
+    def with_aliases(self, newdata: pd.DataFrame) -> pd.DataFrame:
         require(newdata, ())
         names = {role: getattr(self.surveys.names, role) for role in ("site", "season", "visit")}
         return newdata.assign(
@@ -192,12 +238,12 @@ class Estimates(ABC):
         The limits show how far that probability moves with the uncertain coefficients. With
         `surveys`, it is for those sites and their own histories.
         """
-        likelihood = self._on(surveys)
+        likelihood = self.on(surveys)
 
         def smoothed(theta: np.ndarray) -> np.ndarray:
             return likelihood.each_site("occupancy", "season", theta)["smoothed"]
 
-        table = self._summarise(smoothed, LOGIT, checked_level(level))
+        table = self.summarise(smoothed, LOGIT, checked_level(level))
         keys = likelihood.selection.keys("season")
         states = keys.assign(
             probability=table["estimate"], lower=table["lower"], upper=table["upper"]
@@ -207,39 +253,46 @@ class Estimates(ABC):
             **{name: others[name] for name in others.keys() - {"projected", "smoothed"}}
         )
 
-    def _on(self, surveys: Surveys | None) -> Likelihood:
+    def on(self, surveys: Surveys | None, keep_unsurveyed: bool = True) -> Likelihood:
         """The likelihood of other surveys, or of the fitted ones with their unsurveyed sites."""
-        if surveys is None and self.n_sites == len(self.surveys.sites):
+        if surveys is None and (
+            not self.model.has_states or self.n_sites == len(self.surveys.sites)
+        ):
             return self.likelihood
         if surveys is not None:
-            selection = select([self.model], surveys, keep_unsurveyed=True)
+            selection = select([self.model], surveys, keep_unsurveyed)
             selection.warn(stacklevel=4)
             return Likelihood.bind(self.model, selection, like=self.likelihood)
-        fitted = np.full(len(self.surveys.frame), np.nan)
-        fitted[self.likelihood.selection.rows] = self.likelihood.selection.y
         try:
-            return self._on(self.surveys.with_response(fitted))
+            return self.on(self.fitted_surveys())
         except InputError:  # an unsurveyed site has a level or a value that the fit never saw
             return self.likelihood
 
-    def trend(self, level: float = 0.95) -> pd.DataFrame:
+    def fitted_surveys(self) -> Surveys:
+        """The surveys, without the responses of any visits that were left out, and without trials."""
+        y = np.full(len(self.surveys.frame), np.nan)
+        y[self.likelihood.selection.rows] = self.likelihood.selection.y
+        return replace(self.surveys.with_response(y), trials=None)
+
+    def trend(self, surveys: Surveys | None = None, level: float = 0.95) -> pd.DataFrame:
         """Occupancy by season, averaged over the surveyed sites.
 
         `projected` follows from the coefficients alone, and speaks for sites like these.
         `smoothed` is the share of these very sites that was occupied, given their histories, so its
-        limits also carry the doubt about each site's state.
+        limits also carry the doubt about each site's state. With `surveys`, it is for those.
         """
-        seasons = self.surveys.seasons.rename("season")
+        likelihood = self.likelihood if surveys is None else self.on(surveys, keep_unsurveyed=False)
+        seasons = likelihood.selection.surveys.seasons.rename("season")
 
         def by_site(theta: np.ndarray) -> np.ndarray:
-            chances = self.likelihood.each_site("occupancy", "season", theta)
+            chances = likelihood.each_site("occupancy", "season", theta)
             return np.stack([chances["projected"], chances["smoothed"]]).reshape(
                 2, -1, len(seasons)
             )
 
         chances = by_site(self.theta)
-        noise = (chances * (1 - chances)).mean(1) / self.n_sites * np.array([[0], [1]])
-        table = self._summarise(
+        noise = (chances * (1 - chances)).mean(1) / chances.shape[1] * np.array([[0], [1]])
+        table = self.summarise(
             lambda theta: by_site(theta).mean(1), LOGIT, checked_level(level), noise
         )
         columns = {
@@ -249,7 +302,7 @@ class Estimates(ABC):
         }
         return pd.DataFrame(columns, index=seasons)
 
-    def _thetas(self, count: int, seed: int) -> np.ndarray:
+    def generating(self, count: int, seed: int) -> np.ndarray:
         """The coefficients behind each of `count` simulations."""
         return np.tile(self.theta, (count, 1))
 
@@ -258,10 +311,10 @@ class Estimates(ABC):
 
         Sites are in the order of `states()`.
         """
-        likelihood, (first, *others) = self._on(None), seeds(seed, draws + 1)
+        likelihood, (first, *others) = self.on(None), seeds(seed, draws + 1)
         paths = [
             likelihood.each_site("trajectory", "season", theta, each)
-            for theta, each in zip(self._thetas(draws, first), others, strict=True)
+            for theta, each in zip(self.generating(draws, first), others, strict=True)
         ]
         return np.reshape(paths, (draws, -1, len(self.surveys.seasons)))
 
@@ -278,14 +331,10 @@ class Estimates(ABC):
         }
         if constant:
             tables["Constant parameters (own scale)"] = pd.DataFrame(constant).T
-        lists: dict[str, list[str]] = {"Problems": list(self.problems), "Notes": self.notes}
-        return Summary(self.model.label(), [size, self._headline()], tables, lists)
+        return Summary(self.model.label(), [size, self._headline()], tables, self._lists())
 
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def _lists(self) -> dict[str, list[str]]:
+        return {"Problems": list(self.problems), "Notes": self.notes}
 
 
 def checked_level(level: float) -> float:

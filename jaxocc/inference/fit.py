@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxocc.errors import InputError
 from jaxocc.inference.diagnosis import moves_along
 from jaxocc.inference.estimates import Estimates, Table, checked_level
 from jaxocc.inference.scatter import scatter
@@ -42,18 +43,13 @@ class Fit(Estimates):
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         to_terms = self.likelihood.to_terms
         table = self._linear(to_terms.T, 0.0, slice(None), IDENTITY, checked_level(level))
-        aliased = np.concatenate(
-            [each.aliases.any(1) for each in self.likelihood.predictors.values()]
-        )
-        for name in table:
-            table[name][~to_terms.any(1) if name == "estimate" else aliased] = np.nan
-        return pd.DataFrame(table, index=self.likelihood.index)
+        return self._coefficient_table(table)
 
     @property
     def covariance(self) -> pd.DataFrame:
         """The covariance of the coefficients in `coef`."""
         root = self.likelihood.to_terms @ self.root
-        root[self.coef["se"].isna()] = np.nan
+        root[self.likelihood.aliased | moves_along(self.flat, self.likelihood.to_terms.T)] = np.nan
         return pd.DataFrame(root @ root.T, self.likelihood.index, self.likelihood.index)
 
     @property
@@ -73,9 +69,9 @@ class Fit(Estimates):
     ) -> Table:
         error = np.linalg.norm(self.root[part].T @ rows, axis=0)
         error[moves_along(self.flat[part], rows)] = np.nan
-        return _wald(self.theta[part] @ rows + offset, error, link, level)
+        return wald(self.theta[part] @ rows + offset, error, link, level)
 
-    def _summarise(
+    def summarise(
         self,
         function: Callable[[np.ndarray], np.ndarray],
         link: Link,
@@ -102,7 +98,7 @@ class Fit(Estimates):
             elsewhere = function(self.theta - self.flat @ (self.flat.T @ self.theta))
             at_edge = inside(estimate) != estimate
             variance = np.where(at_edge & (np.abs(elsewhere - estimate) > 1e-6), np.nan, variance)
-        table = _wald(centre, np.sqrt(variance), link, level)
+        table = wald(centre, np.sqrt(variance), link, level)
         table["lower"] = np.minimum(table["lower"], estimate)
         table["upper"] = np.maximum(table["upper"], estimate)
         return table | {"estimate": estimate}
@@ -114,7 +110,16 @@ class Fit(Estimates):
         )
 
 
-def _wald(centre: np.ndarray, error: np.ndarray, link: Link, level: float) -> Table:
+def require_fit(fit: Any, verb: str, fixed_only: bool = False) -> None:
+    if not isinstance(fit, Fit):
+        raise InputError(f"{verb} needs a maximum-likelihood fit, not {type(fit).__name__}.")
+    if fixed_only and fit.spreads is not None:
+        raise InputError(
+            f"{verb} would treat the sd of random intercepts as known. Use sample for such a model."
+        )
+
+
+def wald(centre: np.ndarray, error: np.ndarray, link: Link, level: float) -> Table:
     reach = NormalDist().inv_cdf((1 + level) / 2) * error
     return {
         "estimate": link.inverse(centre),

@@ -10,6 +10,7 @@ from jaxocc.errors import InputError, Problem
 from jaxocc.inference.curvature import Optimum
 from jaxocc.inference.diagnosis import diagnose
 from jaxocc.inference.fit import Fit
+from jaxocc.inference.mixed import fit_spreads
 from jaxocc.inference.optimiser import Outcome, Run
 from jaxocc.inference.search import Climber, Search, drive, search
 from jaxocc.models.likelihood import Likelihood
@@ -18,15 +19,6 @@ from jaxocc.models.rows import select
 
 ACCURACY = 2e-4  # of a log-likelihood that rests on a truncated sum or a numerical integral
 COSTLY = 1_000_000
-
-
-def fit(model: Model, surveys: Any, *, starts: int | None = None, seed: int = 0) -> Fit:
-    """Maximise the likelihood of a model.
-
-    By default there are as many starts as the likelihood turns out to need. `starts` asks for a
-    set number instead, and `seed` chooses the random ones. Look at the fit's `problems`.
-    """
-    return _fit_all([model], surveys, starts, seed)[0]
 
 
 @overload
@@ -46,15 +38,13 @@ def fit_many(
     another model that is nested in it.
     """
     if isinstance(models, Mapping):
-        return dict(
-            zip(models, _fit_all(list(models.values()), surveys, starts, seed), strict=True)
-        )
+        return dict(zip(models, fit_all(list(models.values()), surveys, starts, seed), strict=True))
     if isinstance(models, Model):
         raise InputError("fit_many takes a list of models. For one model, use fit.")
-    return _fit_all(list(models), surveys, starts, seed)
+    return fit_all(list(models), surveys, starts, seed)
 
 
-def _fit_all(models: list[Model], surveys: Any, starts: int | None, seed: int) -> list[Fit]:
+def fit_all(models: list[Model], surveys: Any, starts: int | None, seed: int) -> list[Fit]:
     if not models:
         return []
     selection = select(models, surveys)
@@ -68,11 +58,40 @@ def fit_likelihoods(
 ) -> list[Fit]:
     if starts is not None and starts < 1:
         raise InputError(f"starts must be at least 1, but is {starts}.")
+    if any(each.random_members.size for each in likelihoods):
+        plain = iter(
+            fit_likelihoods(
+                [each for each in likelihoods if not each.random_members.size],
+                starts,
+                seed,
+                same_rows,
+            )
+        )
+        return [
+            _fit_mixed(each, seed) if each.random_members.size else next(plain)
+            for each in likelihoods
+        ]
     rough = [each.of(each.model.rougher()) if _is_costly(each) else each for each in likelihoods]
     optima = drive([search(likelihood, starts, seed) for likelihood in rough])
     if same_rows:
         _lift_above_nested(rough, optima)
     return drive([conclude(*triple) for triple in zip(likelihoods, rough, optima, strict=True)])
+
+
+def _fit_mixed(likelihood: Likelihood, seed: int) -> Fit:
+    penalised, optimum, loglik, spreads, problems = fit_spreads(likelihood, seed)
+    refuse_impossible(penalised, optimum.outcome)
+    problems = diagnose(penalised, optimum) + problems
+    return Fit(
+        penalised,
+        optimum.theta,
+        problems,
+        loglik,
+        optimum.is_converged,
+        optimum.root,
+        optimum.flat,
+        spreads=spreads,
+    )
 
 
 def _is_costly(likelihood: Likelihood) -> bool:

@@ -59,10 +59,10 @@ class _Climb(NamedTuple):
     differences: Array
 
 
-def _climb(
-    structure: Model, groups: Blocks, origin: Array, basis: Array, probes: Array, settings: Array
+def climb(
+    structure: Model, groups: Blocks, vectors: Array, basis: Array, probes: Array, settings: Array
 ) -> tuple[Array, Array, Array]:
-    tolerance, budget, n_probes = settings
+    (origin, centre, precision), (tolerance, budget, n_probes) = vectors, settings
     lbfgs = optax.scale_by_lbfgs()
 
     def turn(state: _Climb, position: Array, loss: Array, gradient: Array) -> _Climb:
@@ -93,8 +93,10 @@ def _climb(
         short, length, long = state.bracket
         position = state.position + jnp.where(state.climbing, length, 0) * state.direction
         probe = PROBE * ((jnp.arange(len(origin)) == probes[state.probed]) & ~state.climbing)
-        loglik, score = loglik_and_gradient(structure, origin + basis @ position + probe, groups)
-        loss, gradient = -loglik, -score
+        slots = origin + basis @ position + probe
+        loglik, score = loglik_and_gradient(structure, slots, groups)
+        pull = precision * (slots - centre)
+        loss, gradient = pull @ (slots - centre) / 2 - loglik, pull - score
 
         # The weak Wolfe conditions, allowing for rounding error in the loss.
         slope = gradient @ basis @ state.direction
@@ -128,22 +130,26 @@ def _climb(
         lbfgs.init(zeros), count, jnp.array(True), count, jnp.zeros_like(basis),
     )  # fmt: skip
     end = lax.while_loop(lambda state: state.climbing | (state.probed < n_probes), step, start)
-    vectors = jnp.stack([origin + basis @ end.position, -end.gradient])
-    return vectors, jnp.stack([-end.loss, end.evaluations]), end.differences
+    reached = jnp.stack([origin + basis @ end.position, -end.gradient])
+    return reached, jnp.stack([-end.loss, end.evaluations]), end.differences
 
 
-_climb_one = program(0)(_climb)
+_climb_one = program(0)(climb)
 
 
-def _arguments(run: Run) -> tuple[np.ndarray, ...]:
+def climb_arguments(run: Run) -> tuple[np.ndarray, ...]:
     likelihood = run.likelihood
     origin, free = likelihood.slots(run.start), likelihood.free
     basis = np.zeros((len(origin), len(origin)))
     basis[free, : run.basis.shape[1]] = run.basis
+    vectors = np.zeros((3, len(origin)))
+    vectors[0] = origin
+    if likelihood.penalty is not None:
+        vectors[1:, free] = likelihood.penalty
     probes = np.zeros(len(origin), int)
     probes[: len(free)] = free
     return (
-        origin,
+        vectors,
         basis,
         probes,
         np.array([run.tolerance, run.budget, run.curvature * len(free)], float),
@@ -161,16 +167,16 @@ def _outcome(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndar
 
 
 def _execute(run: Run) -> Outcome:
-    results = _climb_one(run.likelihood.structure, run.likelihood.compact, *_arguments(run))
+    results = _climb_one(run.likelihood.structure, run.likelihood.compact, *climb_arguments(run))
     return _outcome(run, *map(np.asarray, results))
 
 
 @functools.cache
-def _workers() -> ThreadPoolExecutor:
+def workers() -> ThreadPoolExecutor:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return ThreadPoolExecutor(cores, thread_name_prefix="jaxocc")
 
 
 def maximise(runs: Sequence[Run]) -> list[Outcome]:
     """Carry out independent runs, side by side."""
-    return list((_workers().map if len(runs) > 1 else map)(_execute, runs))
+    return list((workers().map if len(runs) > 1 else map)(_execute, runs))

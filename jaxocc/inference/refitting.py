@@ -1,6 +1,6 @@
 """Refits to data that differ little from those of a fit: resampled, reweighted or simulated."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from jaxocc.inference.fit import Fit
 from jaxocc.inference.optimiser import Outcome, Run, maximise
 from jaxocc.inference.progress import progress
-from jaxocc.inference.search import Climber
+from jaxocc.inference.search import Climber, Search, drive
 from jaxocc.models.likelihood import Likelihood
 
+IN_MEMORY = 2_000_000  # visits of simulated data
 BATCH = 256  # refits whose data are in memory at once
 
 
@@ -36,6 +37,30 @@ def refit_all(runs: Iterable[Run], total: int, description: str) -> list[Outcome
             results += [outcome if has_converged(run, outcome) else None for run, outcome in pairs]
             bar.update(len(batch))
     return results
+
+
+def refits(
+    fit: Fit, likelihoods: Iterable[Likelihood], total: int, description: str
+) -> Iterator[tuple[Likelihood, np.ndarray | None]]:
+    """Each likelihood with its optimum near the fit's, under conventional labels; None if that failed."""
+    template = refit_run(fit, 1e-7)
+    is_symmetric = fit.model.is_symmetric(fit.likelihood.selection)
+
+    def refit(likelihood: Likelihood) -> Search[np.ndarray | None]:
+        run = template._replace(likelihood=likelihood)
+        (outcome,) = (
+            (yield from Climber(likelihood).explore([run])) if is_symmetric else (yield [run])
+        )
+        return outcome.theta if has_converged(run, outcome) else None
+
+    likelihoods, size = (
+        iter(likelihoods),
+        int(np.clip(IN_MEMORY // len(fit.likelihood.selection.y), 2, 32)),
+    )
+    with progress(total, description) as bar:
+        while batch := list(islice(likelihoods, size)):
+            yield from zip(batch, drive([refit(each) for each in batch], quiet=True), strict=True)
+            bar.update(len(batch))
 
 
 def without_sites(likelihood: Likelihood, sites: np.ndarray) -> Likelihood:

@@ -60,6 +60,9 @@ class Climber:
                 for name, each in likelihood.predictors.items()
             ]
         )
+        if likelihood.penalty is not None:
+            typical = np.where(likelihood.random_members.any(0), 3.0, self.scales**-2)
+            self.scales = (typical + likelihood.penalty[1]) ** -0.5
 
     def _information(self, name: str) -> float:
         predictor = self.likelihood.predictors[name]

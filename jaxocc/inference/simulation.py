@@ -46,7 +46,7 @@ def simulate(
             "To simulate from a model, give surveys too, such as Surveys.planned(100, 4)."
         )
     if fitted and coefficients is None:
-        theta = fitted._thetas(1, first)[0]
+        theta = fitted.generating(1, first)[0]
     else:
         theta = likelihood.theta({} if coefficients is None else coefficients)
     return likelihood.draw(theta, second)

@@ -111,7 +111,9 @@ def _bind_each(triples: Iterable[tuple[str, Model, Any]]) -> list[Likelihood]:
             )
             likelihoods.append(Likelihood.bind(model, selection))
         except InputError as error:
-            raise InputError(f"{name}: {error}") from None
+            raise InputError(
+                str(error) if str(error).startswith(name) else f"{name}: {error}"
+            ) from None
     for lacking in [each.selection for each in likelihoods if each.selection.lacking][:1]:
         lacking.warn(stacklevel=5)
     return likelihoods

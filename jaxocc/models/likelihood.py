@@ -41,6 +41,10 @@ class Likelihood:
     predictors: dict[str, Predictor]
     sites: Blocks
     trials: "Likelihood | None"
+    taught_by: "Likelihood | None" = None  # whose levels, knots and scales these are
+    penalty: np.ndarray | None = (
+        None  # the centre and precision of a normal prior that runs include
+    )
 
     @classmethod
     def bind(cls, model: Model, selection: Selection, like: "Likelihood | None" = None) -> Self:
@@ -69,6 +73,7 @@ class Likelihood:
             predictors,
             _blocks(selection, predictors, model.columns),
             trials,
+            like,
         )
 
     @property
@@ -93,6 +98,28 @@ class Likelihood:
         return self._with(
             tuple(each._replace(weight=part) for each, part in zip(self.sites, parts, strict=True))
         )
+
+    def resampled(self, rng: np.random.Generator) -> Self:
+        """The likelihood of sites, and of trials, drawn with replacement."""
+        count = self.selection.layout.n_sites
+        sites = self.weighted(np.bincount(rng.integers(count, size=count), minlength=count)).sites
+        return self._with(sites, self.trials and self.trials.resampled(rng))
+
+    def penalised(self, centre: np.ndarray, precision: np.ndarray) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(penalty=np.array([centre, precision]), compact=self.compact)
+        return changed
+
+    @cached_property
+    def random_members(self) -> np.ndarray:
+        """For each random term, a row that is 1 at the coordinates of its intercepts."""
+        rows = []
+        for name, predictor in self.predictors.items():
+            start = self.parts[name].stop - predictor.n_random
+            for levels in predictor.design.groups.values():
+                rows.append(np.isin(np.arange(self.size), start + np.arange(len(levels))))
+                start += len(levels)
+        return np.array(rows, float).reshape(len(rows), self.size)
 
     def probed(self) -> Self:
         """The likelihood with its approximations made another way."""
@@ -120,9 +147,13 @@ class Likelihood:
 
     def simulated(self, theta: np.ndarray, seed: int) -> Self:
         """The likelihood of simulated responses, in the same coordinates."""
-        return self.bind(
-            self.model, select([self.model], self.draw(theta, seed), like=self.selection)
+        needs = [part.needs if part else () for part in (self.selection, self.selection.trials)]
+        selection = select([self.model], self.draw(theta, seed), like=self.selection, also=needs)
+        other = self.bind(self.model, selection, self.taught_by)
+        vars(other).update(
+            {name: getattr(self, name) for name in ("free", "pinned", "parts", "penalty")}
         )
+        return other
 
     def __call__(self, coefficients: ArrayLike) -> Array:
         return self.at(self.from_terms @ jnp.asarray(coefficients, float))
@@ -145,13 +176,7 @@ class Likelihood:
         pairs = [
             (name, term) for name, each in self.predictors.items() for term in each.design.terms
         ]
-        # Levels in formula order, where they can be, keep look-ups by parameter free of warnings.
-        names, terms = (
-            pd.factorize(np.array([pair[side] for pair in pairs], object)) for side in (0, 1)
-        )
-        return pd.MultiIndex(
-            [names[1], terms[1]], [names[0], terms[0]], names=["parameter", "term"]
-        )
+        return term_index(pairs)
 
     @cached_property
     def parts(self) -> dict[str, slice]:
@@ -203,6 +228,17 @@ class Likelihood:
     def from_terms(self) -> np.ndarray:
         return block_diag(*(each.from_terms for each in self.predictors.values()))
 
+    @cached_property
+    def aliased(self) -> np.ndarray:
+        """Which terms are confounded exactly with others."""
+        return np.concatenate([each.aliases.any(1) for each in self.predictors.values()])
+
+    def coefficients(self, theta: Any) -> dict[str, Any]:
+        """Each parameter's coefficients, in the order of its terms."""
+        return {
+            name: each.to_terms @ theta[self.parts[name]] for name, each in self.predictors.items()
+        }
+
     def values(self, theta: np.ndarray) -> Predictors:
         """Each linear predictor, for each row of its level's table."""
         return {
@@ -235,6 +271,14 @@ class Likelihood:
                 )
             parts.append(predictor.from_terms @ given)
         return np.concatenate(parts)
+
+
+def term_index(pairs: list[tuple[str, str]]) -> pd.MultiIndex:
+    """Levels in formula order, not the alphabet's, keep look-ups by parameter free of warnings."""
+    names, terms = (
+        pd.factorize(np.array([pair[side] for pair in pairs], object)) for side in (0, 1)
+    )
+    return pd.MultiIndex([names[1], terms[1]], [names[0], terms[0]], names=["parameter", "term"])
 
 
 def _on_trials(predictor: Predictor, trials: Selection) -> Predictor:

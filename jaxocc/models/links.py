@@ -19,13 +19,21 @@ class Link(NamedTuple):
     forward: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
     slope: Callable[[Any], Any]  # of the inverse
+    traced_forward: Callable[[jax.Array], jax.Array]
     traced_inverse: Callable[[jax.Array], jax.Array]
+
+    def __reduce__(self) -> tuple[Callable, tuple[str]]:
+        return _named, (self.name,)
 
     def __call__(self, value: Any) -> Any:
         with np.errstate(divide="ignore"):
             return np.nan_to_num(
                 self.forward(np.asarray(value, float)), posinf=EDGE, neginf=-EDGE, nan=np.nan
             )
+
+
+def _named(name: str) -> Link:
+    return LINKS[name]
 
 
 def _exp(x: Any) -> Any:
@@ -41,7 +49,18 @@ def _expit(x: Any) -> Any:
     return 1 / (1 + _exp(-x))
 
 
-LOGIT = Link("logit", 0, 1, _logit, _expit, lambda x: _expit(x) * _expit(-x), jax.nn.sigmoid)
-LOG = Link("log", 0, np.inf, np.log, _exp, _exp, jnp.exp)
-IDENTITY = Link("identity", -np.inf, np.inf, np.asarray, np.asarray, np.ones_like, jnp.asarray)
+LOGIT = Link(
+    "logit",
+    0,
+    1,
+    _logit,
+    _expit,
+    lambda x: _expit(x) * _expit(-x),
+    lambda p: jnp.log(p) - jnp.log1p(-p),
+    jax.nn.sigmoid,
+)
+LOG = Link("log", 0, np.inf, np.log, _exp, _exp, jnp.log, jnp.exp)
+IDENTITY = Link(
+    "identity", -np.inf, np.inf, np.asarray, np.asarray, np.ones_like, jnp.asarray, jnp.asarray
+)
 LINKS = {link.name: link for link in (LOGIT, LOG, IDENTITY)}

@@ -75,6 +75,10 @@ class Model(ABC):
     def check(self, surveys: Surveys) -> None:
         """Raise if the model cannot describe these data."""
 
+    @property
+    def has_states(self) -> bool:
+        return False
+
     def occupancy(self, predictors: Predictors, block: Block) -> dict[str, Array]:
         """P(occupied) by season and site: "projected" without the visits, "smoothed" with them."""
         raise InputError(f"{type(self).__name__} has no occupancy states.")
@@ -111,6 +115,10 @@ class Model(ABC):
     def is_symmetric(self, selection: Selection) -> bool:
         """Whether only convention tells the hidden labels apart."""
         return False
+
+    def ordered(self, selection: Selection) -> tuple[str, str] | None:
+        """For a symmetric model, two parameters of which convention makes the first the larger."""
+        return None
 
     def relabel(self, selection: Selection, predictors: Predictors) -> tuple[float, Predictors]:
         """For a symmetric model: how much likelihood to give up to avoid these labels, which is 0

@@ -182,6 +182,48 @@ class Occupancy(Model):
         joint = self._by_effect(predictors, block)[0]
         return log_sum_exp(joint) if self.effects else joint[0]
 
+    @property
+    def has_states(self) -> bool:
+        return True
+
+    def flows(self, predictors: Predictors, block: Block) -> dict[str, Array]:
+        """For each transition of two states: the chances of being occupied, gained and lost."""
+        own = _own(self.state, self.natural(predictors) | block.columns)
+        initial, transition = self.state.initial(**own), self.state.transition(**own)
+        before = smooth(initial, transition, jnp.zeros((len(transition) + 1, *initial.shape)))[:-1]
+        gamma, epsilon = transition[:, 0, 1], transition[:, 1, 0]
+        return {
+            "occupied": before[:, 1],
+            "gained": before[:, 0] * gamma,
+            "lost": before[:, 1] * epsilon,
+            "equilibrium": gamma / (gamma + epsilon),
+        }
+
+    def histories(self, predictors: Predictors, block: Block) -> Array:
+        """The chance of every history of one season, shaped (seasons, sites, histories).
+
+        Histories are numbered with the first visit as the lowest digit.
+        """
+        block = block._replace(
+            columns={name: each for name, each in block.columns.items() if name != "known"}
+        )
+        responses, made = jnp.array(self.observation.responses, float), ~jnp.isnan(block.y)
+        (visits, seasons, sites), base = made.shape, len(responses)
+        log_weights, (initial, transition, _) = self._hmm(predictors, block)
+        states = smooth(initial, transition, jnp.zeros((seasons, *initial.shape))) * jnp.exp(
+            log_weights
+        )
+
+        def chance(digits: Array) -> Array:
+            y = jnp.where(made, responses[digits, None, None], jnp.nan)
+            joint = states * jnp.exp(self._hmm(predictors, block._replace(y=y))[1][2])
+            return joint.reshape(seasons, -1, sites).sum(1) * (
+                made | (digits == 0)[:, None, None]
+            ).all(0)
+
+        digits = np.arange(base**visits)[:, None] // base ** np.arange(visits) % base
+        return jnp.moveaxis(jax.lax.map(chance, digits), 0, -1)
+
     def occupancy(self, predictors: Predictors, block: Block) -> dict[str, Array]:
         joint, (initial, transition, evidence) = self._by_effect(predictors, block)
         seasons, states, sites = *evidence.shape[:2], len(block.weight)
@@ -263,6 +305,9 @@ class Occupancy(Model):
 
     def is_symmetric(self, selection: Selection) -> bool:
         return identification.is_symmetric(self, selection)
+
+    def ordered(self, selection: Selection) -> tuple[str, str] | None:
+        return self.observation.rates if self.is_symmetric(selection) else None
 
     def relabel(self, selection: Selection, predictors: Predictors) -> tuple[float, Predictors]:
         return identification.relabel(self, selection, predictors)

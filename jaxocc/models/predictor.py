@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from jaxocc.data.formula import Design
 from jaxocc.data.layout import SMALL, Layout, Level
@@ -43,9 +44,19 @@ class Predictor:
         text, level = described.formula or "~ 1", described.level
         if (text, level) not in selection.designs:
             design, matrix = Design.learn(text, selection.table(level, parse(text).columns))
-            transforms = _orthonormalise(matrix[: len(design.terms)])
+            count = sum(map(len, design.groups.values()))
+            fixed = _orthonormalise(matrix[: len(design.terms) - count])
+            # Random intercepts are their own coordinates, so that their prior stays independent.
+            transforms = (
+                map(block_diag, fixed, (np.eye(count), np.eye(count), np.zeros((count, 0))))
+                if count
+                else fixed
+            )
             pinned = 1.0 if design.has_offset else None
-            unplaced = cls(design, level, selection.layout, *transforms, (), pinned)
+            to_terms, from_terms, aliases = transforms
+            unplaced = cls(
+                design, level, selection.layout, to_terms, from_terms, aliases, (), pinned
+            )
             selection.designs[text, level] = unplaced._placed(matrix, selection.layout)
         predictor = selection.designs[text, level]
         if described.formula:
@@ -75,6 +86,10 @@ class Predictor:
     @property
     def rank(self) -> int:
         return self.to_terms.shape[1]
+
+    @property
+    def n_random(self) -> int:
+        return sum(map(len, self.design.groups.values()))
 
     @property
     def width(self) -> int:
@@ -113,14 +128,14 @@ class Predictor:
     def ones(self) -> np.ndarray:
         """The direction that raises the predictor everywhere."""
         totals = [np.asarray(part)[:, : self.rank].sum((0, 2)) for part in self.blocks]
-        return np.sum(totals, axis=0) / self._cells
+        return self._averaged(totals)
 
     def spans(self, other: "Predictor") -> bool:
         """Whether this predictor can take every value that the other can."""
         if self is other:
             return True
-        if self.rank < other.rank or (self.rank == 0 and self.design.spec is None):
-            return self.rank == other.rank and self.pinned == other.pinned
+        if self.rank < other.rank:
+            return False
         probe = other.values(np.cos(np.arange(other.rank) + 1.0))
         return bool(np.allclose(self.values(self.nearest(probe)), probe, rtol=1e-6, atol=1e-6))
 
@@ -141,7 +156,11 @@ class Predictor:
             (np.asarray(blocks)[:, : self.rank] @ cells.reshape(len(blocks), -1, 1)).sum((0, 2))
             for blocks, cells in zip(self.blocks, packed, strict=True)
         )
-        return np.sum(list(products), axis=0) / self._cells
+        return self._averaged(list(products))
+
+    def _averaged(self, totals: list[np.ndarray]) -> np.ndarray:
+        is_fixed = np.arange(self.rank) < self.rank - self.n_random
+        return np.sum(totals, axis=0) / self._cells * is_fixed
 
     def _placed(self, matrix: np.ndarray, layout: Layout) -> Self:
         n_terms, used = len(self.to_terms), self.rank + (self.pinned is not None)

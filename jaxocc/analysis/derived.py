@@ -1,0 +1,190 @@
+"""Quantities that follow from the parameters, with limits."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxocc.data.columns import no_such, require
+from jaxocc.data.surveys import Surveys
+from jaxocc.errors import InputError
+from jaxocc.inference.estimates import Estimates, checked_level
+from jaxocc.models.links import LINKS, LOG, LOGIT
+from jaxocc.models.occupancy import Occupancy
+
+
+def derive(
+    fit: Estimates,
+    function: Callable[[dict[str, Any]], Any],
+    link: str = "identity",
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Any smooth function of the coefficients, with its standard error and limits.
+
+    `function` gets each parameter's link-scale coefficients as an array, in the order of `coef`,
+    and returns a number, an array or a dict of numbers. A fit's limits are symmetric on the scale
+    of `link`, so use "logit" for a probability and "log" for a positive quantity.
+    """
+    if link not in LINKS:
+        raise no_such("link", link, LINKS)
+
+    def result(theta: np.ndarray) -> Any:
+        return function(jax.device_put(fit.likelihood.coefficients(theta)))
+
+    def flat(theta: np.ndarray) -> np.ndarray:
+        value = result(theta)
+        return np.ravel(
+            np.asarray(list(value.values()) if isinstance(value, dict) else value, float)
+        )
+
+    first = result(fit.theta)
+    table = fit.summarise(flat, LINKS[link], checked_level(level))
+    return pd.DataFrame(table, index=list(first) if isinstance(first, dict) else None)
+
+
+def _occupancy(fit: Estimates, verb: str, dynamic: bool = False) -> Occupancy:
+    if not isinstance(fit.model, Occupancy):
+        raise InputError(f"{verb} needs an occupancy model, not {type(fit.model).__name__}.")
+    if dynamic and not fit.model.state.is_dynamic:
+        raise InputError(f"{verb} needs a model of several seasons.")
+    return fit.model
+
+
+def dynamics(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
+    """Rates of change over the surveyed sites, by quantity and by the season in which they start.
+
+    colonisation, extinction  the share of empty sites that become occupied, and the reverse
+    turnover                  the share of next season's occupied sites that are newly so
+    growth                    next season's occupancy over this one's
+    equilibrium               the occupancy at which each site's rates would hold it, averaged
+    """
+    _occupancy(fit, "dynamics", dynamic=True)
+    seasons = fit.surveys.seasons[:-1].rename("season")
+
+    def rates(theta: np.ndarray) -> np.ndarray:
+        flows = fit.likelihood.each_site("flows", "transition", theta)
+        before, gained, lost, steady = (
+            flows[name].reshape(-1, len(seasons)).mean(0)
+            for name in ("occupied", "gained", "lost", "equilibrium")
+        )
+        after = before + gained - lost
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.stack(
+                [gained / (1 - before), lost / before, gained / after, steady, after / before]
+            )
+
+    shares = fit.summarise(lambda theta: rates(theta)[:4], LOGIT, checked_level(level))
+    growth = fit.summarise(lambda theta: rates(theta)[4:], LOG, level)
+    names = ["colonisation", "extinction", "turnover", "equilibrium", "growth"]
+    index = pd.MultiIndex.from_product([names, seasons], names=["quantity", "season"])
+    table = pd.DataFrame(
+        {column: np.append(shares[column], growth[column]) for column in shares}, index
+    )
+    return table.sort_index(level="quantity", sort_remaining=False)
+
+
+def occupied_sites(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
+    """How many of the surveyed sites were occupied in each season, and how many `certain`ly were."""
+    table = fit.trend(level=level).filter(like="smoothed") * fit.n_sites
+    smoothed = fit.likelihood.each_site("occupancy", "season", fit.theta)["smoothed"]
+    certain = (smoothed.reshape(fit.n_sites, -1) == 1).sum(0)
+    table.columns = ["estimate", "lower", "upper"]
+    return table.assign(lower=np.maximum(table["lower"], certain), certain=certain)
+
+
+def cumulative_detection(
+    fit: Estimates,
+    visits: int | Sequence[int] = 10,
+    newdata: pd.DataFrame | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The chance of at least one report from an occupied site in 1, 2, ... `visits` visits.
+
+    Each row of `newdata` gives the covariates of all its visits; by default they are typical.
+    """
+    model = _occupancy(fit, "cumulative_detection")
+    if model.observation.responses is None:
+        raise InputError("cumulative_detection needs responses in which 0 means no report.")
+    counts = np.arange(1, visits + 1) if isinstance(visits, int) else np.asarray(visits)
+    if not len(counts) or counts.min() < 1:
+        raise InputError("visits must be at least 1.")
+    by_state = model.state.size > 2  # then detection depends on the state's own covariates
+    needs = model.covariates(trials=not by_state)
+    table = fit.typical(needs) if newdata is None else fit.with_aliases(newdata)
+    named = {
+        str(each.name): each.default for each in model.named_columns() if each.name not in table
+    }
+    cases = table.assign(**named).take(np.arange(len(table)).repeat(len(counts)))
+    lengths = np.tile(counts, len(table))
+    frame = cases.take(np.arange(len(cases)).repeat(lengths)).assign(
+        _y=0.0, _case=np.arange(len(cases)).repeat(lengths), _occupied=1, _season=1
+    )
+    if by_state:
+        likelihood = fit.on(Surveys.from_long(frame, "_y", "_case", "_season"))
+    else:
+        likelihood = fit.on(
+            fit.fitted_surveys().with_trials(frame, "_y", "_occupied", "_case")
+        ).trials  # type: ignore[assignment]
+    if len(likelihood.selection.rows) < len(frame):
+        raise InputError("newdata must give every covariate a value.")
+
+    def chance(theta: np.ndarray) -> np.ndarray:
+        silent = np.exp(likelihood.each_site("site_loglik", "site", theta))
+        if not by_state:
+            return 1 - silent
+        states = likelihood.each_site("occupancy", "season", theta)
+        return 1 - silent * states["smoothed"] / states["projected"]
+
+    keys = pd.DataFrame({"visits": lengths}, index=cases.index)
+    return keys.assign(**fit.summarise(chance, LOGIT, checked_level(level)))
+
+
+def forecast(
+    fit: Estimates,
+    seasons: int | Sequence[Hashable] = 5,
+    newdata: pd.DataFrame | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The share of the surveyed sites that will be occupied, given their histories.
+
+    `seasons` counts or names the coming seasons. If the rates depend on covariates that change,
+    `newdata` gives them for those seasons but the last, by season, or by site and season.
+    """
+    _occupancy(fit, "forecast", dynamic=True)
+    surveys = fit.fitted_surveys()
+    past, names = surveys.seasons, surveys.names
+    if isinstance(seasons, int):
+        if past.dtype.kind not in "iu" or seasons < 1:
+            raise InputError(
+                "Name the coming seasons, as in seasons=['spring', 'summer'], or count at least one."
+            )
+        seasons = list(past[-1] + (past[-1] - past[-2]) * np.arange(1, seasons + 1))
+    frame, by_season = (
+        surveys.frame.drop(columns=surveys.season_covariates.columns),
+        surveys.season_covariates,
+    )
+    by_season = by_season.rename_axis(names.season).reset_index()
+    if newdata is not None:
+        require(newdata, [names.season])
+        if names.site not in newdata and not set(newdata) - set(by_season):
+            by_season = pd.concat([by_season, newdata])
+        else:
+            sites = pd.DataFrame({names.site: surveys.sites})
+            rows = newdata if names.site in newdata else sites.merge(newdata, how="cross")
+            frame = pd.concat(
+                [
+                    frame.astype({names.season: object}),
+                    rows.assign(**{names.visit: frame[names.visit].iloc[0]}),
+                ]
+            )
+    longer = Surveys.from_long(
+        frame,
+        *names,
+        seasons=[*past, *seasons],
+        season_covariates=by_season if by_season.shape[1] > 1 else None,
+    )
+    table = fit.trend(replace(longer, trials=None), level).iloc[len(past) :].filter(like="smoothed")
+    return table.set_axis(["estimate", "lower", "upper"], axis=1)

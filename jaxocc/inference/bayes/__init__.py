@@ -1,0 +1,1 @@
+"""Posteriors. numpyro is imported on first use."""

@@ -1,0 +1,161 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import jaxocc as jo
+from tests.support import compilations, grid, long, shared
+from tests.test_fish import catches_of
+from tests.test_fish import community as fish
+
+MODEL = jo.Occupancy(jo.Static("~ x"), jo.Detection())
+
+
+def birds(count=30, sites=60, seed=0, level=-1.5):
+    """Simulated surveys of a community, and each species' true coefficients."""
+    rng, frame = np.random.default_rng(seed), grid(sites, 1, 3, seed)
+    truth, parts = rng.normal([level, 0.8, -0.3], [1.2, 0.5, 0.6], (count, 3)), []
+    for species, (intercept, slope, detection) in enumerate(truth):
+        z = (rng.random(sites) < expit(intercept + slope * frame["x"][::3])).to_numpy().repeat(3)
+        parts.append(
+            frame.assign(species=species, z=z, y=z & (rng.random(len(frame)) < expit(detection)))
+        )
+    return pd.concat(parts, ignore_index=True), truth
+
+
+def test_species_share_designs_and_do_not_disturb_each_other():
+    frame = birds(5, level=0)[0]
+    frame["y"] &= frame["species"] != 2
+    surveys = long(frame.drop(index=3), species="species")
+    alone = jo.fit(MODEL, surveys.of(3))
+    with compilations() as compiled:
+        fits = jo.fit_species(MODEL, surveys)
+    assert (
+        not compiled
+        and fits[3].likelihood.predictors["psi"] is fits[4].likelihood.predictors["psi"]
+    )
+    pd.testing.assert_frame_equal(fits[3].coef, alone.coef)
+    assert fits[0].loglik == jo.fit(MODEL, surveys.of(0)).loglik
+    assert fits.status["problems"].str.contains("undetected").tolist() == [
+        False,
+        False,
+        True,
+        False,
+        False,
+    ]
+    assert len(fits.table()) == 15
+
+
+def test_laplace_agrees_with_nuts_and_both_beat_separate_fits(tmp_path):
+    frame, truth = birds()
+    surveys = long(frame, species="species")
+    fast, exact = (
+        jo.fit(jo.Community(MODEL), surveys),
+        jo.sample(jo.Community(MODEL), surveys, chains=2, draws=500),
+    )
+    assert fast.problems == [] and exact.coef["r_hat"].max() < 1.02
+    for table in ("coef", "sd"):
+        assert np.all(
+            np.abs(getattr(fast, table)["estimate"] - getattr(exact, table)["estimate"])
+            < getattr(exact, table)["se"]
+        )
+    assert np.all(np.abs(exact.coef["estimate"] - truth.mean(0)) < 2.5 * exact.coef["se"])
+
+    rare = frame.groupby("species")["y"].sum().between(1, 12).to_numpy()
+
+    def error(fits):
+        estimates = np.array([each.coef["estimate"] for each in fits.values()])
+        return np.mean((expit(estimates) - expit(truth))[rare] ** 2)
+
+    assert max(error(fast), error(exact)) < 0.5 * error(jo.fit_species(MODEL, surveys))
+    richness, known = (
+        exact.richness(draws=100),
+        frame.query("visit == 1").groupby("site")["z"].sum().to_numpy(),
+    )
+    assert np.mean((richness["lower"] <= known) & (known <= richness["upper"])) > 0.9
+    assert richness["reported"].mean() < 0.9 * known.mean() and richness[
+        "estimate"
+    ].mean() == pytest.approx(known.mean(), rel=0.1)
+    jo.save(exact, tmp_path / "community")
+    assert str(jo.load(tmp_path / "community")[4]) == str(exact[4])
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        jo.fit,
+        pytest.param(lambda *both: jo.sample(*both, chains=2, draws=500), marks=pytest.mark.slow),
+    ],
+)
+def test_species_never_detected(verb):
+    frame = birds(80, 30, level=-2.5)[0]
+    seen = frame[frame.groupby("species")["y"].transform("any")]
+    size = verb(jo.Community(MODEL, unseen=70), long(seen, species="species")).size()
+    assert (
+        seen["species"].nunique() < 70
+        and seen["species"].nunique() < size["lower"] <= 80 <= size["upper"]
+    )
+
+
+def test_seasons_false_positives_and_fish():
+    model = jo.Occupancy(jo.Dynamic(), jo.ConfirmedDetections())
+    rng, means = np.random.default_rng(0), np.array([0, -1.5, -1, 0.5, -3, 0])
+    drawn = [
+        jo.simulate(
+            model,
+            jo.Surveys.planned(80, 3, 4),
+            dict(zip(model.parameters, rng.normal(means, 0.4), strict=True)),
+            seed=each,
+        ).frame.assign(species=each)
+        for each in range(12)
+    ]
+    fit = jo.fit(jo.Community(model), long(pd.concat(drawn), species="species"))
+    assert (
+        np.all(np.abs(fit.coef["estimate"] - means) < 3 * fit.coef["se"])
+        and len(fit.richness(draws=20)) == 320
+    )
+
+    frame = fish(species=8)
+    catches = catches_of(
+        frame[(frame["species"] > 0) | (frame["sample"] % 2 == 0)].query(
+            "count > 0 or species > 0"
+        ),
+        region="gear",
+    )
+    pooled = jo.fit(jo.Community(jo.NegativeBinomial("~ depth")), catches)
+    assert pooled.coef["estimate"].tolist()[1:] == pytest.approx([-0.8, np.log(0.5)], abs=0.2)
+    scores = jo.validate(jo.presence(pooled, catches), frame[frame["species"] > 0]).scores.iloc[0]
+    assert scores["expected"] == pytest.approx(scores["present"], rel=0.25)
+
+
+def hubbard_brook():
+    frame = pd.read_csv(shared("data/hubbard_brook.csv")).dropna(subset=["day", "tod"])
+    frame = frame.melt(list(frame.columns[:6]), var_name="species", value_name="y")
+    return jo.Occupancy(jo.Dynamic("~ elev"), jo.Detection("~ day + tod")), jo.Surveys.from_long(
+        frame, "y", "site", "year", "visit", "species"
+    )
+
+
+def swiss_birds():
+    folder = shared("data/mhb2014")
+    counts = pd.read_csv(folder / "counts.csv").melt(
+        ["siteID", "species"], var_name="visit", value_name="y"
+    )
+    counts = counts.assign(visit=counts["visit"].str[-1].astype(int), y=counts["y"].clip(upper=1))
+    frame = (
+        counts.merge(pd.read_csv(folder / "sites.csv"))
+        .merge(pd.read_csv(folder / "visits.csv"))
+        .dropna(subset=["date", "dur"])
+    )
+    model = jo.Occupancy(
+        jo.Static("~ elev + I(elev**2) + forest"), jo.Detection("~ date + I(date**2) + dur")
+    )
+    return model, jo.Surveys.from_long(frame, "y", "siteID", visit="visit", species="species")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [hubbard_brook, swiss_birds])
+def test_real_communities_converge(case):
+    model, surveys = case()
+    posterior = jo.sample(jo.Community(model), surveys)
+    assert "r_hat" not in {problem.kind for problem in posterior.problems}
