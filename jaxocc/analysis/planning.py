@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ SIMULATED_SITES = 50_000  # behind each estimate of the information
 PILOT = 5000  # sites in the design whose precision is scaled to the budget
 BATCH = 50
 
-Coefficients = Mapping[str, Any] | pd.Series
+Coefficients = Any  # as for `simulate`: by parameter, or the column of a fit's `coef`
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -86,7 +86,7 @@ def sensitivity(fit: Fit, quantity: Quantity | None = None, **assumed: float) ->
             "The quantity, or the optimum, is not smooth enough here for a derivative."
         )
 
-    inputs = {
+    inputs: dict[str, Any] = {
         key: ("assumed", given, (fixed | extra)[key])
         for key, given in (refit.fixed | assumed).items()
     }

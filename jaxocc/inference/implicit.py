@@ -191,10 +191,10 @@ class Differentiable:
         )
 
         def solve(_: Any, start: Array) -> Array:
-            vectors, *rest = climb_arguments(
+            given, *rest = climb_arguments(
                 Run(likelihood, self.fit.theta, self.fit.root, 1e-17, True, 300)
             )
-            vectors = jnp.asarray(vectors).at[0].set(pinned.at[free].set(start))
+            vectors = jnp.asarray(given).at[0].set(pinned.at[free].set(start))
             (slots, gradient), _, probed = climb(
                 likelihood.structure, groups, vectors, *map(jnp.asarray, rest)
             )
@@ -298,11 +298,8 @@ class Differentiable:
         )
 
     def _is_linear(self, predictor: Predictor, covariate: str) -> bool:
-        return np.allclose(
-            *(self._slopes(predictor, covariate, size) for size in (1e-5, 0.2)),
-            rtol=1e-6,
-            atol=1e-8,
-        )
+        local, wide = (self._slopes(predictor, covariate, size) for size in (1e-5, 0.2))
+        return np.allclose(local, wide, rtol=1e-6, atol=1e-8)
 
 
 def differentiable(fit: Fit) -> Differentiable:

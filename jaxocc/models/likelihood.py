@@ -215,6 +215,11 @@ class Likelihood:
                 slots[start + each.rank] = each.pinned
         return slots
 
+    @property
+    def placing(self) -> np.ndarray:
+        """The matrix that puts `theta` in its slots."""
+        return np.eye(len(self.pinned))[:, self.free]
+
     def slots(self, theta: np.ndarray) -> np.ndarray:
         slots = self.pinned.copy()
         slots[self.free] = theta

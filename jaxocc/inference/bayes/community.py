@@ -1,6 +1,5 @@
 """Many species at once, each borrowing strength from the others."""
 
-import functools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -182,7 +181,7 @@ class _Members:
             f"standard deviations between species: half-normal({EFFECT_SD})",
         ]
         self.pooling, self.chance, self.converged = pooling.approximate(
-            list(self.species.values()), next(iter(self.unseen), None), community.unseen, self.prior
+            list(self.species.values()), self.unseen, self.prior
         )
 
     def result(
@@ -256,11 +255,6 @@ def _positions(approximation: pooling.Pooling, z: jax.Array) -> Any:
     return jax.lax.map(approximation.position, z)[:4]
 
 
-@program(0)
-def _logliks(structure: Model, target: pooling.Target, thetas: jax.Array) -> Any:
-    return jax.lax.map(functools.partial(target.logliks, structure), thetas)
-
-
 def fit_community(community: Community, data: Any, seed: int, draws: int = 1000) -> CommunityFit:
     members, rng = _Members(community, data, None), np.random.default_rng(seed)
     problems = (
@@ -295,17 +289,18 @@ def sample_community(
         bends=approximation.bends * ~is_unseen[:, None, None],
         pulls=approximation.pulls * ~is_unseen[:, None],
     )
-    placing = np.eye(len(first.pinned))[:, first.free]
-    target = pooling.Target(
-        approximation, pooling.batches(likelihoods), first.pinned, placing, members.prior, is_unseen
-    )
+    target = pooling.Target(approximation, pooling.stack(likelihoods), members.prior, is_unseen)
     plan = Plan(warmup or 300, "diagonal", 0.85)
     z, diverged = run_chains(
         pooling.density, first.structure, target, approximation.size, plan, chains, draws, seed
     )
 
     def belongs(logit: np.ndarray, thetas: np.ndarray) -> np.ndarray:
-        logliks = np.asarray(_logliks(first.structure, target, thetas)) if members.unseen else 0
+        logliks = (
+            np.asarray(pooling.logliks_of_draws(first.structure, target.species, thetas))
+            if members.unseen
+            else 0
+        )
         return np.random.default_rng(seed).random(thetas.shape[:2]) < LOGIT.inverse(
             logit[:, None] + logliks
         )

@@ -6,6 +6,7 @@ plus its root times a standard normal gives Laplace's approximation; for NUTS, i
 that are centred for common species and non-centred for rare ones.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -20,11 +21,12 @@ from jaxocc.inference.fitting import refuse_impossible
 from jaxocc.inference.optimiser import maximise
 from jaxocc.inference.progress import progress
 from jaxocc.inference.search import Climber
+from jaxocc.kernels.compiling import program
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
 from jaxocc.models.sums import total_loglik
 
-ROUNDS = 40
+ROUNDS = 60
 
 
 class Pooling(NamedTuple):
@@ -66,14 +68,14 @@ class Pooling(NamedTuple):
 
 
 def approximate(
-    species: list[Likelihood], unseen: Likelihood | None, n_unseen: int, prior: Prior
+    species: list[Likelihood], unseen: list[Likelihood], prior: Prior
 ) -> tuple[Pooling, float, bool]:
-    """Laplace's approximation, the chance that an unseen species belongs, and whether it converged."""
-    members = [*species, *([unseen] if unseen else [])]
-    climbers, size = [Climber(each) for each in members], species[0].size
+    """The approximation, the chance that an unseen species belongs, and whether it converged."""
+    members = [*species, *unseen[:1]]
+    climbers, data = [Climber(each) for each in members], jax.device_put(stack(members))
     thetas = np.array([climber.constant() for climber in climbers])
-    mean, precision, chance = thetas.mean(0), np.ones(size), 0.2
-    own_precision, own_pull = prior.normal()
+    mean, precision = thetas.mean(0), np.ones(thetas.shape[1])
+    counts, share, chance = np.ones(len(members)), 0.5, 0.2
     with progress(ROUNDS, "Pooling species") as bar:
         for _ in range(ROUNDS):
             runs = [
@@ -86,77 +88,128 @@ def approximate(
             for member, outcome in zip(members, outcomes, strict=True):
                 refuse_impossible(member, outcome)
             thetas = np.array([outcome.theta for outcome in outcomes])
-            sizes, axes = np.linalg.eigh(
-                np.array([outcome.information for outcome in outcomes]) - np.diag(precision)
+            information = np.array([outcome.information for outcome in outcomes])
+            bends, pulls, evidence = _quadratics(
+                members[0].structure, data, thetas, information, mean, precision
             )
-            bends = axes * np.maximum(sizes, 0)[:, None] @ axes.swapaxes(1, 2)
-            pulls = np.einsum("sij,sj->si", bends, thetas) + precision * (thetas - mean)
-            counts, share = np.ones(len(members)), 0.5
-            if unseen:
-                missed = np.exp(
-                    outcomes[-1].loglik
-                    + (
-                        np.log(precision).sum()
-                        - np.linalg.slogdet(bends[-1] + np.diag(precision))[1]
-                    )
-                    / 2
-                )
-                for _ in range(100):
-                    share = (len(species) + n_unseen * chance + 1) / (len(species) + n_unseen + 2)
-                    chance = share * missed / (share * missed + 1 - share)
-                counts[-1] = n_unseen * chance
-
+            for _ in range(100 if unseen else 0):
+                share = (len(species) + len(unseen) * chance + 1) / (len(species) + len(unseen) + 2)
+                chance = share * evidence[-1] / (share * evidence[-1] + 1 - share)
+                counts[-1] = len(unseen) * chance
             before = np.append(mean, precision**-0.5)
             for _ in range(5):  # few enough that the quadratics still hold
-                covariances = np.linalg.inv(bends + np.diag(precision))
-                shrink = precision[:, None] * covariances
-                mean_covariance = np.linalg.inv(
-                    own_precision + np.tensordot(counts, shrink @ bends, 1)
-                )
-                mean = mean_covariance @ (
-                    own_pull + np.einsum("s,sij,sj->i", counts, shrink, pulls)
-                )
-                gaps = np.einsum("sij,sj->si", covariances, pulls + precision * mean) - mean
-                carried = covariances @ bends
-                spread = gaps**2 + np.einsum(
-                    "sii->si", covariances + carried @ mean_covariance @ carried.swapaxes(1, 2)
-                )
-                # The mode of each log sd under its half-normal prior.
-                free = counts.sum() - 1
-                precision = 2 / (
-                    EFFECT_SD**2 * (np.sqrt(free**2 + 4 * (counts @ spread) / EFFECT_SD**2) - free)
+                mean, covariance, precision, log_sd_error = _pool(
+                    bends, pulls, counts, precision, prior
                 )
             bar.update()
-            if converged := bool(np.abs(np.append(mean, precision**-0.5) - before).max() < 3e-3):
+            if converged := bool(np.abs(np.append(mean, precision**-0.5) - before).max() < 5e-3):
                 break
-    log_sd_error = (2 * counts @ np.einsum("sii->si", carried) ** 2 + 2) ** -0.5
-    repeats = np.append(np.ones(len(species), int), [n_unseen] if unseen else []).astype(int)
+    repeats = np.append(np.ones(len(species), int), [len(unseen)] if unseen else []).astype(int)
     inclusion = np.array(
         [
             np.log(share / (1 - share)),
-            ((len(species) + n_unseen) * share * (1 - share)) ** -0.5 if unseen else 1.0,
+            (repeats.sum() * share * (1 - share)) ** -0.5 if unseen else 1.0,
         ]
     )
-    pooling = Pooling(
-        mean,
-        np.linalg.cholesky(mean_covariance),
-        -np.log(precision) / 2,
-        log_sd_error,
-        bends.repeat(repeats, 0),
-        pulls.repeat(repeats, 0),
-        inclusion,
+    hyper = mean, np.linalg.cholesky(covariance), -np.log(precision) / 2, log_sd_error
+    return (
+        Pooling(*hyper, bends.repeat(repeats, 0), pulls.repeat(repeats, 0), inclusion),
+        chance,
+        converged,
     )
-    return pooling, chance, converged
 
 
-class Batch(NamedTuple):
-    """Species whose data have the same shapes. What they all share has a first axis of length 1."""
-
-    places: Any
-    groups: Any
+def _positive(matrices: np.ndarray) -> np.ndarray:
+    sizes, axes = np.linalg.eigh(matrices)
+    return axes * np.maximum(sizes, 0)[:, None] @ axes.swapaxes(1, 2)
 
 
-def batches(species: list[Likelihood]) -> tuple[Batch, ...]:
+def _quadratics(
+    structure: Model,
+    data: "Species",
+    modes: np.ndarray,
+    information: np.ndarray,
+    mean: np.ndarray,
+    precision: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each species' bend, pull and marginal likelihood.
+
+    A rare species' posterior is skewed, so its mode and curvature only guide an importance sample,
+    and the quadratic is the one that gives that sample's mean and covariance.
+    """
+    size = modes.shape[1]
+    half = np.linalg.qr(np.random.default_rng(0).normal(size=(count := max(64, 12 * size), size)))[
+        0
+    ]
+    normals = np.vstack([half, -half]) * np.sqrt(count)  # of mean 0 and covariance 1, exactly
+    roots = np.linalg.cholesky(
+        np.linalg.inv(_positive(information - np.diag(precision)) + np.diag(precision))
+    )
+    thetas = modes + np.einsum("sij,dj->dsi", roots, normals)
+    logs = (
+        np.asarray(logliks_of_draws(structure, data, thetas))
+        - (thetas - mean) ** 2 @ precision / 2
+        + (normals**2).sum(1, keepdims=True) / 2
+    )
+    weights = np.exp(logs - logs.max(0))
+    evidence = np.exp(
+        logs.max(0)
+        + np.log(weights.mean(0))
+        + np.linalg.slogdet(roots)[1]
+        + np.log(precision).sum() / 2
+    )
+    weights /= weights.sum(0)
+    centres = np.einsum("ds,dsi->si", weights, thetas)
+    covariances = np.einsum("ds,dsi,dsj->sij", weights, thetas - centres, thetas - centres)
+    covariances += (
+        roots @ roots.swapaxes(1, 2) * (weights**2).sum(0)[:, None, None]
+    )  # what few draws miss
+    bends = _positive(np.linalg.inv(covariances) - np.diag(precision))
+    return bends, np.einsum("sij,sj->si", bends, centres) + precision * (centres - mean), evidence
+
+
+def _pool(
+    bends: np.ndarray, pulls: np.ndarray, counts: np.ndarray, precision: np.ndarray, prior: Prior
+) -> tuple[np.ndarray, ...]:
+    """One EM step: the community's mean and its covariance, the precisions, and the errors of their log sds."""
+    own_precision, own_pull = prior.normal()
+    covariances = np.linalg.inv(bends + np.diag(precision))
+    shrink, carried = precision[:, None] * covariances, covariances @ bends
+    covariance = np.linalg.inv(own_precision + np.tensordot(counts, shrink @ bends, 1))
+    mean = covariance @ (own_pull + np.einsum("s,sij,sj->i", counts, shrink, pulls))
+    gaps = np.einsum("sij,sj->si", covariances, pulls + precision * mean) - mean
+    spread = counts @ (
+        gaps**2 + np.einsum("sii->si", covariances + carried @ covariance @ carried.swapaxes(1, 2))
+    )
+    free = counts.sum() - 1  # for the mode of each log sd under its half-normal prior
+    variance = EFFECT_SD**2 * (np.sqrt(free**2 + 4 * spread / EFFECT_SD**2) - free) / 2
+    return (
+        mean,
+        covariance,
+        1 / variance,
+        (2 * counts @ np.einsum("sii->si", carried) ** 2 + 2) ** -0.5,
+    )
+
+
+class Species(NamedTuple):
+    """The data of all species. Those of the same shapes are stacked, with their places in the list;
+    what they all share has a first axis of length 1."""
+
+    batches: tuple[tuple[Any, Any], ...]
+    pinned: Any
+    placing: Any  # from theta to slots
+
+    def logliks(self, structure: Model, thetas: Array) -> Array:
+        slots, values = self.pinned + thetas @ self.placing.T, jnp.zeros(len(thetas))
+        for places, groups in self.batches:
+            axes = jax.tree.map(lambda each: 0 if len(each) > 1 else None, groups)
+            own = jax.tree.map(lambda each: each if len(each) > 1 else each[0], groups)
+            each_species = jax.vmap(functools.partial(total_loglik, structure), (0, axes))
+            values = values.at[places].set(each_species(slots[places], own))
+        return values
+
+
+def stack(species: list[Likelihood]) -> Species:
     alike: dict[Any, list[int]] = {}
     for place, each in enumerate(species):
         alike.setdefault(tuple(map(np.shape, jax.tree.leaves(each.groups))), []).append(place)
@@ -164,34 +217,28 @@ def batches(species: list[Likelihood]) -> tuple[Batch, ...]:
     def stacked(first: Any, *others: Any) -> np.ndarray:
         return np.stack([first] if all(each is first for each in others) else [first, *others])
 
-    return tuple(
-        Batch(np.array(places), jax.tree.map(stacked, *(species[place].groups for place in places)))
+    batches = tuple(
+        (np.array(places), jax.tree.map(stacked, *(species[place].groups for place in places)))
         for places in alike.values()
     )
+    return Species(batches, species[0].pinned, species[0].placing)
+
+
+@program(0)
+def logliks_of_draws(structure: Model, species: Species, thetas: Array) -> Array:
+    return jax.lax.map(functools.partial(species.logliks, structure), thetas)
 
 
 class Target(NamedTuple):
     pooling: Pooling
-    batches: tuple[Batch, ...]
-    pinned: Any
-    placing: Any
+    species: Species
     prior: Prior
     is_unseen: Any
-
-    def logliks(self, structure: Model, thetas: Array) -> Array:
-        slots, values = self.pinned + thetas @ self.placing.T, jnp.zeros(len(thetas))
-        for places, groups in self.batches:
-            axes = jax.tree.map(lambda each: 0 if len(each) > 1 else None, groups)
-            own = jax.tree.map(lambda each: each if len(each) > 1 else each[0], groups)
-            values = values.at[places].set(
-                jax.vmap(lambda *a: total_loglik(structure, *a), (0, axes))(slots[places], own)
-            )
-        return values
 
 
 def density(structure: Model, target: Target, z: Array) -> Array:
     mean, log_sd, logit, thetas, jacobian = target.pooling.position(z)
-    logliks = log_sigmoid(logit) + target.logliks(structure, thetas)
+    logliks = log_sigmoid(logit) + target.species.logliks(structure, thetas)
     logliks = jnp.where(target.is_unseen, jnp.logaddexp(logliks, log_sigmoid(-logit)), logliks)
     # With no unseen species, inclusion is not in the model, and its coordinate is a plain normal.
     inclusion = jnp.where(

@@ -178,10 +178,16 @@ def _target(fit: Fit, prior: Prior, prior_only: bool) -> _Target:
         groups = tuple(each._replace(weight=np.zeros(each.weight.shape)) for each in groups)  # type: ignore[arg-type]
     whole = np.diag(np.append(np.zeros(likelihood.size), sd_error))
     whole[: likelihood.size, : likelihood.size] = root
-    placing = np.eye(len(likelihood.pinned))[:, likelihood.free]
     own = np.maximum(np.diag(information), 0) * members.sum(0)
     return _Target(
-        groups, likelihood.pinned, placing, prior, np.append(centre, log_sd), whole, members, own
+        groups,
+        likelihood.pinned,
+        likelihood.placing,
+        prior,
+        np.append(centre, log_sd),
+        whole,
+        members,
+        own,
     )
 
 
