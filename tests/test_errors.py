@@ -276,6 +276,7 @@ def test_peepers_have_a_higher_optimum_in_which_the_states_are_muddled():
     )
     assert kinds(chosen) == {("optima", None), ("boundary", "epsilon"), ("boundary", "fp")}
     assert f"{highest.loglik:.2f}" in chosen.problems[0] and highest.loglik > chosen.loglik + 3
+    assert "no report is known to be false" in chosen.identifiability.reason
 
     psi, gamma, epsilon, *beta, fp, b, log_sigma = highest.coef["estimate"]
     weights, u = np.transpose(normal(np.exp(log_sigma)))
@@ -341,3 +342,67 @@ def test_the_contract_check_finds_mistakes():
     with pytest.raises(jo.InputError, match="gradient in state 0 is off by nan"):
         jo.check_observation(written(lambda _, state, p: jo.Bernoulli((state * p) ** 0.5)))
     jo.check_observation(written(lambda _, state, p: dist.Gamma(2 + state, p), None))
+
+
+@dataclass(frozen=True)
+class Counts(jo.Observation):
+    calls: jo.Spec = jo.parameter("log", start=3.0)
+    noise: jo.Spec = jo.parameter("log", start=0.3)
+
+    def distribution(self, state, calls, noise):
+        return dist.Poisson(jo.either(state, calls, noise))
+
+
+def test_counts_are_not_mistaken_for_scores_or_probabilities():
+    class Rated(Counts):
+        rates = ("calls", "noise")
+
+    surveys = jo.simulate(
+        jo.Occupancy(jo.Static(0.4), Counts(3.0, 0.3)), long(grid(60, 1, 3)), seed=0
+    )
+    assert jo.fit(jo.Occupancy(jo.Static(), Counts()), surveys).identifiability is None
+    for observation, message in [(Counts(), "allows false"), (Rated(), "calls to be a prob")]:
+        with pytest.raises(jo.InputError, match=message):
+            jo.phantom_check(jo.Occupancy(jo.Static(), observation), surveys)
+
+
+def test_phantom_verdicts():
+    model = jo.Occupancy(jo.Static(), jo.FalsePositives())
+
+    def check(psi, fp, *args, sites=300, **options):
+        truth = model.replace(psi=psi, p=0.6, fp=fp)
+        surveys = jo.simulate(truth, long(grid(sites, 1, 8)), seed=1)
+        return jo.phantom_check(model, surveys, *args, replicates=19, **options)
+
+    phantom = check(0.0, 0.01, 0.3)
+    assert phantom.verdict == "absent" and phantom.upper < 0.05 < phantom.p_value
+    assert "not identifiable" in check(0.0, 0.01).reason
+    assert "under 2.5% of" in check(0.0, 0.0, 0.3, threshold=0.025).reason
+    assert check(0.0, 0.01, 0.3, threshold=1e-3).verdict == "inconclusive"
+    assert "all be true or all false" in check(1.0, 0.01, 0.3).reason
+    present = check(0.3, 0.01, 0.3)
+    assert (present.verdict, present.p_value, present.replicates) == ("present", 0.05, 19)
+    assert 0.27 < present.upper < 0.42
+
+
+def test_the_upper_limit_for_an_unreported_species_has_a_closed_form():
+    surveys, model = long(grid(300, 1, 8)), jo.Occupancy(jo.Static(), jo.FalsePositives())
+    exact = -np.expm1(-(stats.norm.ppf(0.05) ** 2) / 2 / 300) / (1 - 0.7**8)
+    assert exact <= jo.phantom_check(model, surveys, 0.3).upper < 1.02 * exact
+
+
+def test_one_confirmed_report_proves_presence():
+    frame = grid(300, 1, 8)
+    frame.loc[5, "y"] = 2
+    check = jo.phantom_check(jo.Occupancy(jo.Static(), jo.ConfirmedDetections()), long(frame))
+    assert check.verdict == "present" and "1 certain detection." in repr(check)
+    assert "simulations" not in repr(check)
+
+
+@pytest.mark.slow
+def test_phantom_check_takes_scores():
+    model = jo.Occupancy(jo.Static(), jo.Scores(noise_sd=1.0, call_sd=1.0, gap=4.0))
+    for psi, verdict in [(0.0, "absent"), (0.3, "present")]:
+        truth = model.replace(psi=psi, p=0.4, noise=-2.0)
+        surveys = jo.simulate(truth, long(grid(100, 1, 6)), seed=0)
+        assert jo.phantom_check(model, surveys, 0.3, replicates=19).verdict == verdict

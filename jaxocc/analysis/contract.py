@@ -24,6 +24,7 @@ def check_observation(
     Its probabilities must sum to 1, its sampler must follow them (by the largest gap between the
     distribution functions), and its gradients must be finite and equal to finite differences.
     Returns the size of each error, or raises one that says which check failed.
+    The response must be discrete or continuous, not a mixture such as a censored time.
     """
     defaults = {name: each.start for name, each in observation.parameters.items()}
     columns = {name: each.default for name, each in observation.columns.items()}

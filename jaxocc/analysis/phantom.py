@@ -19,23 +19,25 @@ from jaxocc.inference.optimiser import Outcome
 from jaxocc.inference.progress import progress
 from jaxocc.inference.randomness import seeds
 from jaxocc.inference.search import Climber, Search, drive
-from jaxocc.inference.summary import Summary
 from jaxocc.models.component import Spec, parameter
 from jaxocc.models.heterogeneity import LogitNormal
-from jaxocc.models.identification import PROOFS, direct_evidence, has_false_positives
+from jaxocc.models.identification import PROOFS, direct_evidence, has_false_positives, in_words
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.links import LOGIT
 from jaxocc.models.model import Predictors
+from jaxocc.models.observations import Scores
 from jaxocc.models.occupancy import Occupancy
 from jaxocc.models.rows import select
 from jaxocc.models.states import Dynamic, State
+from jaxocc.summary import Report, Summary
 
-NODES = 21  # the data and every simulation use the same ones, so the test stays calibrated
-ENOUGH = 10  # simulations as extreme as the data, after which the p-value is plainly large
+# For one normal site effect, and for each of several. The data and every simulation use the same.
+NODES, FEWER_NODES = 49, 21
+BATCH = 10  # simulations between looks at whether the test is settled
 
 
 @dataclass(frozen=True, repr=False)
-class PhantomCheck:
+class PhantomCheck(Report):
     """`verdict` is "present", "absent" (below `threshold`) or "inconclusive".
 
     `upper` is the one-sided upper limit on the share of sites that were ever occupied. `statistic`
@@ -52,17 +54,13 @@ class PhantomCheck:
     failed: int
 
     def summary(self) -> Summary:
-        figures = (
-            f"p = {self.p_value:.3g} from {self.replicates} simulations ({self.failed} failed); "
-            f"upper limit {self.upper:.3g}"
-        )
-        return Summary(f"Phantom check: {self.verdict}", [self.reason, figures])
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        lines = [self.reason]
+        if self.replicates:
+            failed = f", of which {self.failed} failed" if self.failed else ""
+            lines.append(f"p = {self.p_value:.3g} from {self.replicates} simulations{failed}.")
+        if self.upper < 1:
+            lines.append(f"Upper limit on the share of sites ever occupied: {self.upper:.3g}.")
+        return Summary(f"Phantom check: {self.verdict}", lines)
 
 
 @dataclass(frozen=True)
@@ -110,13 +108,15 @@ class _Detectable(Occupancy):
         )
         effects = list(model.effects)
         errors = model.observation.rates[1] if model.observation.rates else "noise"
-        if errors in specs and not any(errors in each.targets for each in effects):
-            if normal := next((each for each in effects if isinstance(each, LogitNormal)), None):
+        if not any(errors in each.targets for each in effects):
+            single = (e for e in effects if isinstance(e, LogitNormal) and len(e.targets) == 1)
+            if normal := next(single, None):
                 effects[effects.index(normal)] = normal.replace(on=(*normal.targets, errors))
             else:
                 effects.append(LogitNormal(errors))
+        nodes = NODES if sum(len(each.targets) for each in effects) == 1 else FEWER_NODES
         effects = [
-            each.replace(nodes=NODES) if isinstance(each, LogitNormal) else each for each in effects
+            each.replace(nodes=nodes) if isinstance(each, LogitNormal) else each for each in effects
         ]
         bounded = cls(state, model.observation, effects, known=model.known, floor=floor)
         if isinstance(fixed := specs[name := _detection(model)], str):
@@ -144,18 +144,20 @@ def phantom_check(
 
     `min_p` is the least chance that one visit detects the species where it is. Without such a
     bound, absence cannot be told from a species that is everywhere but seldom found. "absent" means
-    that fewer than `threshold` of the sites were ever occupied.
+    that fewer than `threshold` of the sites were ever occupied, which need not be none.
 
     The model's observation formulas, site effects and known states are used as given, and the
     errors get a site effect if they have none. Occupancy and its rates of change are taken as the
     same for all sites and seasons; a gamma or epsilon fixed at 0 stays so.
     """
     if not isinstance(model, Occupancy) or not (
-        has_false_positives(model) or "noise" in model.parameters
+        has_false_positives(model) or isinstance(model.observation, Scores)
     ):
         raise InputError(
             "phantom_check needs a model that allows false positives, such as FalsePositives."
         )
+    if model.parameters[name := _detection(model)].link is not LOGIT:
+        raise InputError(f"phantom_check needs {name} to be a probability, for min_p to bound it.")
     if not all(0 < value < 1 for value in (threshold, alpha, 0.5 if min_p is None else min_p)):
         raise InputError("min_p, threshold and alpha must each lie between 0 and 1.")
     if (replicates + 1) * alpha < 1:
@@ -176,40 +178,31 @@ def phantom_check(
         kind: count for kind, count in direct_evidence(model, selection).items() if kind in PROOFS
     }
     if proofs:
-        reason = (
-            "There are " + " and ".join(f"{count:,} {kind}" for kind, count in proofs.items()) + "."
-        )
+        reason = f"The data hold proof: {in_words(proofs)}."
         return PhantomCheck("present", reason, 0.0, upper, threshold, math.inf, 0, 0)
 
-    p_value, done, failed = _p_value(likelihood, null, statistic, replicates, seed)
+    p_value, done, failed = _p_value(likelihood, null, statistic, alpha, replicates, seed)
     rates = model.observation.rates
     error_rate = (
         LOGIT.inverse(_fixed(likelihood, 0.0).values(null.theta)[rates[1]]).mean() if rates else 0
     )
+    verdict = "inconclusive"
     if p_value <= alpha:
-        verdict, reason = (
-            "present",
-            "Reports cluster more than errors do, even errors that favour some sites.",
-        )
+        verdict = "present"
+        reason = "Reports cluster more than errors do, even errors that favour some sites."
     elif min_p is None:
-        verdict, reason = (
-            "inconclusive",
-            "Absence is not identifiable without min_p, a lower bound on detection.",
-        )
+        reason = "Absence is not identifiable without min_p, a lower bound on detection."
     elif error_rate >= min_p:
-        verdict, reason = (
-            "inconclusive",
-            "Reports are as common as min_p everywhere, so they may all be true or all false.",
-        )
+        reason = "Reports are as common as min_p everywhere, so they may all be true or all false."
     elif upper < threshold:
-        verdict, reason = (
-            "absent",
-            f"Errors explain the reports, and under {threshold:.0%} of the sites can have been occupied.",
+        verdict = "absent"
+        reason = (
+            f"Errors could explain any reports, and under {100 * threshold:g}% of the sites can "
+            "have been occupied."
         )
     else:
-        verdict, reason = (
-            "inconclusive",
-            f"Errors could explain the reports, but so could occupancy of up to {upper:.0%}.",
+        reason = (
+            f"Errors could explain any reports, but so could occupancy of up to {100 * upper:.3g}%."
         )
     return PhantomCheck(verdict, reason, p_value, upper, threshold, statistic, done, failed)
 
@@ -218,15 +211,19 @@ def _fixed(likelihood: Likelihood, ever: float) -> Likelihood:
     return likelihood.of(likelihood.model.replace(ever=ever))
 
 
-def _null_and_best(likelihood: Likelihood) -> Search[tuple[Outcome, Outcome]]:
-    """The optimum with no site occupied, and the optimum overall. `ever` is theta's first coordinate."""
+def _null_and_best(likelihood: Likelihood, matters: float = 0.0) -> Search[tuple[Outcome, Outcome]]:
+    """The optimum with no site occupied, and the optimum overall. `ever` is theta's first coordinate.
+
+    The first gets a second start only if the statistic reaches a size that `matters`.
+    """
     empty, free = Climber(_fixed(likelihood, 0.0)), Climber(likelihood)
     (null,) = yield [empty.run(empty.constant())]
     starts = [free.constant(), free.constant(), np.append(LOGIT(0.005), empty.released(null.theta))]
     starts[1][0] = LOGIT(0.3)
     best = max((yield [free.run(start) for start in starts]), key=_height)
-    (again,) = yield [empty.run(empty.released(best.theta[1:]))]
-    null = max(null, again, key=_height)
+    if not 2 * (best.loglik - null.loglik) < matters:
+        (again,) = yield [empty.run(empty.released(best.theta[1:]))]
+        null = max(null, again, key=_height)
     return null, best if _height(best) > _height(null) else null._replace(
         theta=np.append(-20, null.theta)
     )
@@ -237,17 +234,25 @@ def _height(outcome: Outcome) -> float:
 
 
 def _p_value(
-    likelihood: Likelihood, null: Outcome, statistic: float, replicates: int, seed: int
+    likelihood: Likelihood,
+    null: Outcome,
+    statistic: float,
+    alpha: float,
+    replicates: int,
+    seed: int,
 ) -> tuple[float, int, int]:
-    """Besag and Clifford's sequential Monte Carlo p-value, the simulations made and those that failed."""
+    """The Monte Carlo p-value, the simulations made and those that failed.
+
+    Simulation stops once the p-value can no longer end at or below alpha.
+    """
     if statistic < 0.01:
         return 1.0, 0, 0
     empty, waiting, ratios = _fixed(likelihood, 0.0), seeds(seed, replicates), np.zeros(0)
     with progress(replicates, "Simulating phantoms") as bar:
-        while waiting and np.sum(~(ratios < statistic)) < ENOUGH:
-            batch, waiting = waiting[:20], waiting[20:]
+        while waiting and (np.sum(~(ratios < statistic)) + 1) / (replicates + 1) <= alpha:
+            batch, waiting = waiting[:BATCH], waiting[BATCH:]
             drawn = [empty.simulated(null.theta, each).of(likelihood.model) for each in batch]
-            pairs = drive([_null_and_best(each) for each in drawn], quiet=True)
+            pairs = drive([_null_and_best(each, statistic) for each in drawn], quiet=True)
             ratios = np.append(ratios, [2 * (best.loglik - base.loglik) for base, best in pairs])
             bar.update(len(batch))
     extreme = np.sum(~(ratios < statistic))  # a failure counts against presence

@@ -1,5 +1,6 @@
 """What tells occupied sites from empty ones, when both can be reported."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxocc.data.surveys import TRIAL_STATE
 from jaxocc.errors import Problem
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Identifiability, Model, Predictors
+from jaxocc.models.observations import CheckedDetections, Scores
 
 if TYPE_CHECKING:
     from jaxocc.models.occupancy import Occupancy
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 SPARSE = 0.1  # reports on a smaller share of visits than this might all be errors
 REVERSED = 1e6  # the likelihood given up to avoid labels that are the wrong way round overall
 PROOFS = ("certain detections", "site-seasons known to be occupied")
+MEASURES = ("site-seasons known to be empty", "trials without it")  # of false reports
 FEW = 10  # with less direct evidence than this, more is worth having
 
 
@@ -37,6 +40,13 @@ def direct_evidence(model: "Occupancy", selection: Selection) -> dict[str, int]:
         counts["trials with the species"] = np.sum(states == 1)
         counts["trials without it"] = np.sum(states == 0)
     return {kind: int(count) for kind, count in counts.items() if count}
+
+
+def in_words(evidence: dict[str, int]) -> str:
+    return ", ".join(
+        f"{count:,} " + (re.sub(r"s\b", "", kind, count=1) if count == 1 else kind)
+        for kind, count in evidence.items()
+    )
 
 
 def is_symmetric(model: "Occupancy", selection: Selection) -> bool:
@@ -122,16 +132,15 @@ def problems(model: "Occupancy", likelihood: Likelihood, theta: np.ndarray) -> l
 
 def judge(model: "Occupancy", selection: Selection, found: list[Problem]) -> Identifiability | None:
     """Whether data, an assumption or nothing separates the sources of error."""
-    rates, scored = model.observation.rates, model.observation.responses is None
+    rates, scored = model.observation.rates, isinstance(model.observation, Scores)
     if not (has_false_positives(model) or scored or model.effects):
         return None
     evidence = direct_evidence(model, selection)
-    listed = ", ".join(f"{count:,} {kind}" for kind, count in evidence.items())
     confirm = "check some detections, run trials of known state, or survey sites of known state"
     reasons, advice, basis = [], [], "data"
 
     if evidence:
-        reasons.append(f"The data separate true reports from false ones: {listed}.")
+        reasons.append(f"The data separate true reports from false ones: {in_words(evidence)}.")
         if sum(evidence.values()) < FEW:
             advice.append(f"add to that little direct evidence: {confirm}")
         elif set(evidence) <= {"trials with the species", "trials without it"}:
@@ -171,6 +180,12 @@ def judge(model: "Occupancy", selection: Selection, found: list[Problem]) -> Ide
             f"How many sites are occupied but all but undetectable rests on the assumed {families} family."
         )
         advice.append("make more visits to each site, and compare another family")
+        measured = evidence.keys() & MEASURES or isinstance(model.observation, CheckedDetections)
+        if evidence and has_false_positives(model) and not measured:
+            reasons.append(
+                "So does the rate of false reports, since no report is known to be false."
+            )
+            advice.append("run trials without the species, or survey sites known to be empty")
     if any(each.kind in ("confounded", "labels") for each in found):
         basis = "nothing"
         reasons.insert(0, "The model is not identified at this estimate: see its problems.")
