@@ -34,6 +34,43 @@ thirteen <- function(table) {
   -fit@negLogLike
 }
 
+single_season <- function(table, site, visit, frame = unmarkedFrameOccu, ...) {
+  y <- matrix(table$y, length(unique(table$site)), byrow = TRUE)
+  frame(y = y, siteCovs = table[!duplicated(table$site), site], obsCovs = table[visit], ...)
+}
+simulated <- function(table, ...) single_season(table, c("elevation", "forest"), c("wind", "day"), ...)
+
+one_season <- function(table) -occu(~ wind + day ~ elevation + forest, simulated(table))@negLogLike
+
+abundance <- function(table) -occuRN(~ wind + day ~ elevation + forest, simulated(table))@negLogLike
+
+confirmed <- function(table) {
+  data <- simulated(table, unmarkedFrameOccuFP, type = c(0, 0, 4))
+  -occuFP(~ wind + day, ~1, ~1, ~ elevation + forest, data)@negLogLike
+}
+
+species <- function(table) {
+  unname(sapply(split(table, factor(table$species, unique(table$species))), function(own) {
+    data <- single_season(own, c("elev", "forest"), c("date", "dur"))
+    -occu(~ date + I(date^2) + dur ~ elev + I(elev^2) + forest, data)@negLogLike
+  }))
+}
+
+parametric_bootstrap <- function(table) {
+  fit <- colext(~1, ~ season - 1, ~ season - 1, ~ season - 1, multi_season(table))
+  parboot(fit, coef, nsim = 19, parallel = FALSE) # 20 fits in all
+  -fit@negLogLike
+}
+
+leave_one_out <- function(table) {
+  unlist(lapply(split(table, table$species), function(own) {
+    sapply(seq_len(nrow(own)), function(row) {
+      fit <- MASS::glm.nb(count ~ depth + velocity + offset(log(q * area)), own[-row, ])
+      sum(coef(fit) * c(1, own$depth[row], own$velocity[row]))
+    })
+  }), use.names = FALSE)
+}
+
 arguments <- commandArgs(trailingOnly = TRUE)
 table <- read.csv(arguments[2])
 seconds <- numeric(as.integer(arguments[3]))

@@ -24,11 +24,13 @@ from jaxocc.data.readers.catches import read_catches
 from jaxocc.data.readers.surveys import read_surveys
 from jaxocc.data.records import bin_records
 from jaxocc.data.surveys import Surveys
+from jaxocc.distributed import fit_distributed
 from jaxocc.errors import DataWarning, InputError, Problem
 from jaxocc.inference.bayes.community import Community
 from jaxocc.inference.bayes.posterior import Posterior
 from jaxocc.inference.bayes.sampling import numpyro_model, sample
 from jaxocc.inference.bootstrap import bootstrap
+from jaxocc.inference.checkpoints import checkpoint
 from jaxocc.inference.fit import Fit
 from jaxocc.inference.fitting import fit_many
 from jaxocc.inference.implicit import differentiable

@@ -103,3 +103,10 @@ def test_bad_values_name_their_column_and_row(frame, column, value):
     frame.loc[1, column] = value
     with pytest.raises(jo.InputError, match=f"Column '{column}' has .* in row 1"):
         build(frame.infer_objects())
+
+
+def test_an_area_follows_its_sample_however_sparse_the_table():
+    frame = pd.DataFrame(
+        {"sample": ["a", "b"], "species": ["chub", "dace"], "count": 1, "area": [120, 95]}
+    )
+    assert jo.Catches.from_long(frame, area="area").area.tolist() == [120, 95] * 2

@@ -80,17 +80,13 @@ def test_laplace_agrees_with_nuts_and_both_beat_separate_fits(tmp_path):
     assert str(jo.load(tmp_path / "community")[4]) == str(exact[4])
 
 
-@pytest.mark.parametrize(
-    "verb",
-    [
-        jo.fit,
-        pytest.param(lambda *both: jo.sample(*both, chains=2, draws=500), marks=pytest.mark.slow),
-    ],
-)
-def test_species_never_detected(verb):
+def test_species_never_detected():
     frame = birds(80, 30, level=-2.5)[0]
     seen = frame[frame.groupby("species")["y"].transform("any")]
-    size = verb(jo.Community(MODEL, unseen=70), long(seen, species="species")).size()
+    community, surveys = jo.Community(MODEL, unseen=70), long(seen, species="species")
+    with pytest.raises(jo.InputError, match="Use sample"):
+        jo.fit(community, surveys)
+    size = jo.sample(community, surveys, chains=2, draws=400).size()
     assert (
         seen["species"].nunique() < 70
         and seen["species"].nunique() < size["lower"] <= 80 <= size["upper"]

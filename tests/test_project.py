@@ -23,6 +23,7 @@ LAYERS = [
     "analysis",
     "plot",
     "storage",
+    "distributed",
     "datasets",
 ]
 NOTEBOOKS = sorted([*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("paper_replication/*/*.ipynb")])

@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.special import logit
 
 import jaxocc as jo
-from jaxocc.inference.optimiser import Run, maximise
+from jaxocc.inference.optimiser import Run
+from jaxocc.inference.running import maximise
 from tests.support import long, simulated
 from tests.test_fish import catches_of, community
 

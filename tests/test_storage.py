@@ -157,7 +157,7 @@ def test_damage_is_reported_or_harmless(saved, place, cut):
     try:
         assert_same(jo.load(path), jo.load(saved))
     except jo.InputError as error:
-        assert "damaged" in str(error) or "limit" in str(error)
+        assert "damaged" in str(error) or "memory" in str(error)
 
 
 def test_an_interrupted_save_keeps_the_old_file(saved, fit, monkeypatch):

@@ -47,7 +47,7 @@ def compare(
             "n_params": [each.n_params for each in members],
             "loglik": [each.loglik for each in members],
             "aic": [each.aic for each in members],
-            "n": (n := members[0].n_sites if n is None else n),
+            "n": (n := members[0].sample_size if n is None else n),
             "aicc": [each.aic + small_sample_penalty(each.n_params, n) for each in members],
         },
         index=pd.Index(names, name="model", tupleize_cols=False),

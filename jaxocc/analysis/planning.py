@@ -16,9 +16,10 @@ from jaxocc.errors import InputError
 from jaxocc.inference.curvature import Optimum
 from jaxocc.inference.diagnosis import diagnose
 from jaxocc.inference.fit import Fit
-from jaxocc.inference.optimiser import Run, maximise
+from jaxocc.inference.optimiser import Run
 from jaxocc.inference.progress import progress
 from jaxocc.inference.randomness import seeds
+from jaxocc.inference.running import maximise
 from jaxocc.inference.simulation import planned_likelihood
 from jaxocc.inference.species import fit_each
 from jaxocc.models.model import Model

@@ -110,7 +110,7 @@ class Catches:
                 if table is not None and name in table:
                     _check(table[name], role, allow_blank=True)
         skipped = [*columns, sample, *filter(None, (species, pass_number))]
-        table = spread(frame.drop(columns=skipped), cells, list(strict.values()))
+        table = spread(frame.drop(columns=skipped), cells, strict)
         table = table.assign(
             **{sample: table["sample"]}, **({species: table["species"]} if species else {})
         )

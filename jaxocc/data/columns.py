@@ -85,6 +85,14 @@ def numbers(column: pd.Series) -> np.ndarray:
 
 def labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Codes and sorted distinct values of a column that identifies rows."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column):
+        values = column.to_numpy()
+        if values.min() >= 0 and (high := int(values.max())) < 2 * len(values) + 10_000:
+            seen = np.zeros(high + 1, bool)  # a table look-up is several times faster than hashing
+            seen[values] = True
+            return (np.cumsum(seen, dtype=np.int32) - 1)[values], pd.Index(
+                np.flatnonzero(seen), dtype=column.dtype
+            )
     codes, distinct = pd.factorize(column, sort=True)
     refuse(column, codes < 0, "every row needs one")
     if isinstance(distinct, pd.CategoricalIndex):
@@ -102,7 +110,7 @@ def labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def run_starts(sorted_keys: np.ndarray) -> np.ndarray:
     """Where each run of equal keys begins."""
-    return np.flatnonzero(np.diff(sorted_keys, prepend=-1))
+    return np.flatnonzero(np.append(True, sorted_keys[1:] != sorted_keys[:-1])[: len(sorted_keys)])
 
 
 def rank_in_run(sorted_keys: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from jaxocc.data.columns import MISSING, is_number, labels, listing, numbers, re
 from jaxocc.data.syntax import ARITHMETIC, MAX_COLUMNS, Parsed, parse
 from jaxocc.errors import InputError
 
+LONG = 200_000  # rows
+
 
 def _levels(values: Any, *args: Any, **kwargs: Any) -> Any:
     """formulaic's C, several times faster on a column that is already categorical."""
@@ -50,8 +52,8 @@ class Design:
         return bool(self.is_offset.any())
 
     @staticmethod
-    def learn(text: str, table: pd.DataFrame) -> tuple["Design", np.ndarray]:
-        """The design, and its `matrix` for the training rows."""
+    def learn(text: str, table: pd.DataFrame) -> tuple["Design", np.ndarray | None]:
+        """The design, and its `matrix` for the training rows if learning had to make it."""
         parsed = parse(text)
         groups = {name: labels(table[name])[1] for name in parsed.groups}
         random = tuple(
@@ -65,8 +67,14 @@ class Design:
             design = Design(
                 text, ("Intercept", *random), None, frozenset(), np.zeros(1, bool), groups
             )
-            return design, design.matrix(table)
+            return design, None
         factors = frozenset(name for name in parsed.fixed if _is_factor(table[name], parsed))
+        is_sample = len(table) > LONG and not parsed.has_memory
+        if is_sample:  # only the levels are to be learned, and a few rows hold them all
+            firsts = [
+                np.flatnonzero(~table[name].duplicated())[: MAX_COLUMNS + 1] for name in factors
+            ]
+            table = table.take(np.unique(np.concatenate([[0], *firsts])))
         values = _evaluate(text, parsed.formula, table, factors)
         names = np.array(values.model_spec.column_names, object)
         if len(names) > MAX_COLUMNS:
@@ -77,7 +85,7 @@ class Design:
         design = Design(
             text, (*names[~is_offset], *random), values.model_spec, factors, is_offset, groups
         )
-        return design, design._finish(values, table)
+        return design, None if is_sample else design._finish(values, table)
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """One row for each term, then the offset if there is one; one column for each table row."""

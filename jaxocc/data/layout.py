@@ -11,11 +11,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jaxocc.kernels import devices
 from jaxocc.kernels.logs import GROUP
 
 Level = Literal["model", "site", "transition", "season", "visit"]
 
-BLOCK_CELLS = 24_000
+BLOCK_CELLS = 24_000  # on a CPU; on a GPU they follow its memory
+SPLIT = 50_000  # cells for each device, past which sites are shared among the devices
 SMALL = 20_000  # up to this many cells, padding costs less than compiling would
 
 
@@ -46,15 +48,32 @@ def level_shape(level: Level, visits: int, seasons: int, sites: int) -> tuple[in
 class Layout:
     """Moves values between tables, whose rows run site by site, and padded blocks."""
 
-    def __init__(self, cells: np.ndarray, n_sites: int, n_seasons: int, breadth: int = 1) -> None:
-        """`cells` is sorted, and holds site * n_seasons + season for each visit."""
+    def __init__(
+        self,
+        cells: np.ndarray,
+        n_sites: int,
+        n_seasons: int,
+        breadth: int = 1,
+        like: tuple[int, int] | None = None,
+    ) -> None:
+        """`cells` is sorted, and holds site * n_seasons + season for each visit. `like` asks for one
+        group, split over the devices, with the shape that so many sites and visits would have."""
         self.n_sites, self.n_seasons, self.n_visits = n_sites, n_seasons, len(cells)
         counts = np.bincount(cells, minlength=n_sites * n_seasons).reshape(n_sites, n_seasons)
         first = (np.cumsum(counts) - counts.ravel()).reshape(counts.shape)
-        budget = min(BLOCK_CELLS, 2 * BLOCK_CELLS // breadth)
+        budget = BLOCK_CELLS if devices.is_cpu() else int(min(devices.device_memory() / 4000, 1e7))
+        budget, depths = min(budget, 2 * budget // breadth), counts.max(1)
+        sets = [np.arange(n_sites)] if like else list(_similar_sites(depths, n_seasons))
+        shapes = [
+            _shape(*(like or (len(each), int(depths[each].max()))), n_seasons, budget, bool(like))
+            for each in sets
+        ]
+        self.n_cells = sum(map(math.prod, shapes))
+        devices.require_memory(
+            32 * self.n_cells, f"Laying out {n_sites:,} sites by {n_seasons:,} seasons"
+        )
         self.groups = tuple(
-            _blocks(sites, first, counts, budget)
-            for sites in _similar_sites(counts.max(1), n_seasons)
+            _blocks(each, first, counts, shape) for each, shape in zip(sets, shapes, strict=True)
         )
 
     def size(self, level: Level) -> int:
@@ -77,8 +96,12 @@ class Layout:
 
     def pack(self, level: Level, values: np.ndarray, fill: float = 0.0) -> list[np.ndarray]:
         """A column of the level's table as blocks, one array for each group."""
-        padded = np.append(values, fill)
-        return [padded[rows] for rows in self.positions(level)]
+        blocks = []
+        for rows in self.positions(level):
+            blocks.append(part := devices.aligned_zeros(rows.shape))
+            for block, own in zip(part, rows, strict=True):
+                block[...] = np.where(own < 0, fill, values[own]) if len(values) else fill
+        return blocks
 
     def unpack(self, level: Level, blocks: Sequence[np.ndarray]) -> np.ndarray:
         """The inverse of `pack`. A further last axis is kept, and padded with zeros where it is short."""
@@ -105,18 +128,35 @@ def _similar_sites(depths: np.ndarray, n_seasons: int) -> Iterator[np.ndarray]:
         sites = sites[~taken]
 
 
-def _blocks(sites: np.ndarray, first: np.ndarray, counts: np.ndarray, budget: int) -> Group:
-    depth = max(1, int(counts[sites].max()))
-    if depth > GROUP:
-        depth = -(-round_up(depth) // GROUP) * GROUP
-    per_site = depth * counts.shape[1]
+def _shape(
+    n_sites: int, depth: int, n_seasons: int, budget: int, split: bool
+) -> tuple[int, int, int, int]:
+    """Blocks, visits, seasons and sites."""
+    depth = max(depth, 1) if depth <= GROUP else -(-round_up(depth) // GROUP) * GROUP
+    per_site, n_devices = depth * n_seasons, devices.mesh().size
     step = 32 if per_site * 64 <= SMALL else 1  # a multiple of the processor's vector length
-    n_blocks = round_up(
-        math.ceil(len(sites) / max(step, budget // per_site // step * step)), steps=16
+    n_blocks = round_up(math.ceil(n_sites / max(step, budget // per_site // step * step)), steps=16)
+    if split or (n_devices > 1 and n_sites * per_site > n_devices * SPLIT):
+        n_blocks = -(-n_blocks // n_devices) * n_devices
+    elif devices.is_split(n_blocks):  # too little work to share
+        n_blocks -= 1
+    width = math.ceil(n_sites / n_blocks)
+    return (
+        n_blocks,
+        depth,
+        n_seasons,
+        -(-(round_up(width) if n_blocks < 8 else width) // step) * step,
     )
-    width = -(-round_up(math.ceil(len(sites) / n_blocks)) // step) * step
+
+
+def _blocks(
+    sites: np.ndarray, first: np.ndarray, counts: np.ndarray, shape: tuple[int, ...]
+) -> Group:
+    n_blocks, depth, _, width = shape
     padded = np.append(sites, np.full(n_blocks * width - len(sites), -1)).reshape(n_blocks, width)
-    start, made = (table[padded].transpose(0, 2, 1)[:, None] for table in (first, counts))
-    number = np.arange(depth)[:, None, None]
-    visits = np.where((number < made) & (padded >= 0)[:, None, None], start + number, -1)
-    return Group(padded, np.ascontiguousarray(visits))
+    start, made = (table[padded].transpose(0, 2, 1) for table in (first, counts))
+    made *= (padded >= 0)[:, None]
+    visits = np.empty(shape, np.int32 if first[-1, -1] + depth < 2**31 else np.int64)
+    for number in range(depth):
+        visits[:, number] = np.where(number < made, start + number, -1)
+    return Group(padded, visits)

@@ -1,6 +1,6 @@
 """From the rows of a catch table to every pairing of a sample with a species that could be there."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,12 +129,13 @@ def _constant(codes: np.ndarray, groups: np.ndarray, size: int) -> Any:
     return None if np.any((codes != own[groups]) & (codes >= 0) & (groups >= 0)) else own
 
 
-def spread(columns: pd.DataFrame, cells: Cells, strict: Sequence[str]) -> pd.DataFrame:
+def spread(columns: pd.DataFrame, cells: Cells, strict: Mapping[str, str]) -> pd.DataFrame:
     """The columns for every cell.
 
     A cell without a row takes its sample's value if the column never differs within a sample, or
     its species' value if it never differs within a species. If both hold and they disagree, or
-    neither does, it stays blank. The `strict` columns may not differ between a cell's passes.
+    neither does, it stays blank. `strict` names the column of each role: those may not differ
+    between a cell's passes, and an area or a number of passes never follows the species.
     """
     table = {"sample": cells.samples[cells.sample], "species": cells.taxa[cells.species]}
     for name, column in columns.items():
@@ -142,7 +143,7 @@ def spread(columns: pd.DataFrame, cells: Cells, strict: Sequence[str]) -> pd.Dat
         first = _first_rows(codes, cells.of_row, len(cells.sample))
         own = np.append(codes, -1)[first]
         differs = (codes != own[cells.of_row]) & (codes >= 0) & (cells.of_row >= 0)
-        refuse(column, differs & (name in strict), "it must be the same in every pass")
+        refuse(column, differs & (name in strict.values()), "it must be the same in every pass")
         if differs.any():
             continue  # it describes a pass, not a cell
         guesses = [
@@ -150,7 +151,7 @@ def spread(columns: pd.DataFrame, cells: Cells, strict: Sequence[str]) -> pd.Dat
             for groups, of_cell, size in (
                 (cells.sample_of_row, cells.sample, len(cells.samples)),
                 (cells.species_of_row, cells.species, len(cells.taxa)),
-            )
+            )[: 1 if name in (strict.get("area"), strict.get("passes")) else 2]
             if (constant := _constant(codes, groups, size)) is not None
         ]
         if guesses:

@@ -44,4 +44,4 @@ def order_seasons(
             f"makes {count:,} seasons; the limit is {MAX_SEASONS:,}. Look for a mistyped season, "
             "or give `seasons=[...]` in order."
         )
-    return (offsets // step)[codes], pd.Index(np.arange(first, last + 1, step))
+    return (offsets // step).astype(np.int32)[codes], pd.Index(np.arange(first, last + 1, step))

@@ -47,9 +47,20 @@ class Selection:
         self.needs = needs = dict.fromkeys(needs)
         if any(surveys.column(name).name == surveys.names.y for _, name in needs):
             raise InputError(f"The response {show(surveys.names.y)} cannot be a covariate.")
+        self._scans: dict[str, Any] = {}
         self._sources = {need: self._source(*need) for need in needs if need[0] != "visit"}
+        del self._scans
 
-        site_of_row = surveys.cells // self.n_seasons
+        site_starts = np.searchsorted(
+            surveys.cells,
+            np.arange(len(surveys.sites) + 1, dtype=surveys.cells.dtype) * self.n_seasons,
+        )
+
+        def any_by_site(marked: np.ndarray) -> np.ndarray:
+            return np.logical_or.reduceat(np.append(marked, False), site_starts[:-1]) & (
+                np.diff(site_starts) > 0
+            )
+
         usable = made = ~np.isnan(surveys.y)
         self.lacking: dict[str, int] = {}
         complete = np.ones(len(surveys.sites), bool)
@@ -61,28 +72,27 @@ class Selection:
             else:
                 absent: Any = self._sources[level, name].reshape(len(complete), -1) < 0
                 complete &= ~absent.any(1)
-                gaps = absent.all(1)[site_of_row]
+                gaps = absent.all(1).repeat(np.diff(site_starts))
             if count := int(np.count_nonzero(made & gaps)):
                 self.lacking[name] = max(count, self.lacking.get(name, 0))
                 usable = usable & ~gaps
-        self.rows = np.flatnonzero(usable)
+        self.rows = np.flatnonzero(usable).astype(surveys.cells.dtype)
         self.left_out = np.flatnonzero(made & ~usable)
         if not len(self.rows) and not keep_unsurveyed:
             reason = f"has a value in {listing(self.lacking)}" if self.lacking else "has a response"
             raise InputError(f"No visit {reason}.")
 
-        kept = np.bincount(site_of_row[usable], minlength=len(complete)) > 0
+        kept = any_by_site(usable)
         for name in self.informative:
-            kept |= complete & (
-                np.bincount(site_of_row[~_blank(surveys.column(name))], minlength=len(kept)) > 0
-            )
+            kept |= complete & any_by_site(~_blank(surveys.column(name)))
         self.site_rows = np.flatnonzero(kept | complete if keep_unsurveyed else kept)
         self.sites = surveys.sites[self.site_rows]
-        renumber = np.zeros(len(complete), np.int64)
-        renumber[self.site_rows] = np.arange(len(self.sites))
-        site_codes, season_codes = np.divmod(surveys.cells[self.rows], self.n_seasons)
-        self.cells = renumber[site_codes] * self.n_seasons + season_codes
-        self.y = surveys.y[self.rows]
+        self.cells, self.y = (
+            each if usable.all() else each[usable] for each in (surveys.cells, surveys.y)
+        )
+        if len(self.sites) < len(complete):
+            skipped = np.cumsum(~np.isin(np.arange(len(complete)), self.site_rows))
+            self.cells = self.cells - skipped[self.cells // self.n_seasons] * self.n_seasons
         self.layout = Layout(self.cells, len(self.sites), self.n_seasons, breadth)
 
     def sibling(self, surveys: Surveys, needs: Iterable[Need], unshared: set[Any]) -> Self | None:
@@ -235,39 +245,63 @@ class Selection:
                 raise InputError(
                     f"A parameter with one value a site cannot depend on {show(name)}."
                 )
-            return np.zeros((len(surveys.sites), steps), np.int64)
+            return np.broadcast_to(0, (len(surveys.sites), steps))
 
-        rows = np.flatnonzero(~_blank(column))
-        values = (column.to_numpy() if is_number(column) else pd.factorize(column)[0])[rows]
-        cells = surveys.cells[rows]
-        sites = cells // n_seasons
-        changes = np.flatnonzero((values[1:] != values[:-1]) & (sites[1:] == sites[:-1]))
-        source = np.full((len(surveys.sites), n_seasons), -1)
-        if not len(changes):
-            starts = run_starts(sites)
-            source[sites[starts]] = rows[starts, None]
-            return source[:, :steps]
-
-        starts = run_starts(cells)
-        source.ravel()[cells[starts]] = rows[starts]
-        conflicts = changes[cells[changes] == cells[changes + 1]]
+        if name not in self._scans:
+            self._scans[name] = _scan(column, surveys.cells, len(surveys.sites), n_seasons)
+        source, within, between = self._scans[name]
+        conflicts = within
         unit = "a site in a season" if level != "site" else "a site"
-        if level == "site" and not len(conflicts):
+        if level == "site" and len(between) and not len(conflicts):
             # A column that changes at most sites is seasonal. A change at a few is a mistake.
             revisited = np.count_nonzero((source >= 0).sum(1) > 1)
-            if 2 * len(np.unique(sites[changes])) <= revisited:
-                conflicts = changes
+            if 2 * len(run_starts(surveys.cells[between[:, 0]] // n_seasons)) <= revisited:
+                conflicts = between
             self.notes.append(
                 f"{show(name)} changes by season; its first season stands for the site."
             )
         if len(conflicts):
-            first, second = rows[conflicts[0]], rows[conflicts[0] + 1]
+            first, second = conflicts[0]
             raise InputError(
                 f"Column {show(name)} must have one value for {unit}, but has "
                 f"{show(column.iloc[first])} at {surveys.describe(first)} and "
                 f"{show(column.iloc[second])} at {surveys.describe(second)}."
             )
         return source[:, :steps]
+
+
+def _scan(
+    column: pd.Series, cells: np.ndarray, n_sites: int, n_seasons: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A row that holds the column for each site and season, and the pairs of rows between which it
+    changes within a season, and between the seasons of a site. A value that never changes at any
+    site stands for all of its seasons."""
+    values = column.to_numpy() if is_number(column) else pd.factorize(column)[0]
+    rows = None
+    if (blank := _blank(column)).any():
+        rows = np.flatnonzero(~blank)
+        values, cells = values[rows], cells[rows]
+
+    def original(places: np.ndarray) -> np.ndarray:
+        return places if rows is None else rows[places]
+
+    changes = np.flatnonzero(values[1:] != values[:-1])
+    before, after = cells[changes], cells[changes + 1]
+    within, between = (
+        original(changes[marked][:, None] + np.arange(2))
+        for marked in (
+            before == after,
+            (before != after) & (before // n_seasons == after // n_seasons),
+        )
+    )
+    if len(within) or len(between):
+        source, starts = np.full((n_sites, n_seasons), -1), run_starts(cells)
+        source.ravel()[cells[starts]] = original(starts)
+        return source, within, between
+    starts = np.searchsorted(cells, np.arange(n_sites + 1, dtype=cells.dtype) * n_seasons)
+    first = np.full(n_sites, -1)
+    first[np.diff(starts) > 0] = original(starts[:-1][np.diff(starts) > 0])
+    return np.broadcast_to(first[:, None], (n_sites, n_seasons)), within, between
 
 
 def _blank(column: pd.Series) -> np.ndarray:

@@ -91,7 +91,7 @@ class Surveys(Report):
                 )
 
         site_codes, sites = labels(frame[site])
-        zeros = np.zeros(len(frame), np.int64)
+        zeros = np.broadcast_to(np.int32(0), len(frame))
         season_codes, run = (
             order_seasons(frame[season], seasons) if season else (zeros, pd.Index([1]))
         )
@@ -100,10 +100,12 @@ class Surveys(Report):
             raise InputError(
                 f"{len(sites):,} sites by {len(run):,} seasons is past the limit of {MAX_CELLS:,}."
             )
-        cells = site_codes * len(run) + season_codes
-        group = species_codes * (len(sites) * len(run)) + cells
+        cells = (site_codes * len(run) + season_codes).astype(np.int32, copy=False)
+        del site_codes, season_codes
+        group = species_codes * np.int64(len(sites) * len(run)) + cells if species else cells
         visit_codes, visits = labels(frame[visit]) if visit else (zeros, [1])
-        key = group * len(visits) + visit_codes
+        key = group * np.int64(len(visits))
+        key += visit_codes
         response = numbers(frame[y]) if y else np.zeros(len(frame))
         if np.any(key[1:] < key[:-1]):
             order = np.argsort(key, kind="stable")
@@ -122,7 +124,9 @@ class Surveys(Report):
             added[names.season] = season_column(run, cells % len(run))
         if visit is None:
             added[names.visit] = rank_in_run(group) + 1
-        frame = frame.assign(**added)
+        frame = frame.assign(
+            **{name: pd.Series(values, frame.index, copy=False) for name, values in added.items()}
+        )
         by_season = pd.DataFrame(index=run)
         if site_covariates is not None:
             frame = _join(frame, _keyed(site_covariates, site, sites), cells // len(run))
@@ -130,7 +134,9 @@ class Surveys(Report):
             by_season = _keyed(season_covariates, names.season, run)
             frame = _join(frame, by_season, cells % len(run))
 
-        starts = np.searchsorted(group, np.arange(len(taxa) + 1) * len(sites) * len(run))
+        starts = np.searchsorted(
+            key, np.arange(len(taxa) + 1) * (len(sites) * len(run) * len(visits))
+        )
         surveys = cls(frame, names, sites, run, taxa, cells, starts, by_season)
         if visit and len(twice := np.flatnonzero(key[1:] == key[:-1])):
             raise InputError(
@@ -167,6 +173,10 @@ class Surveys(Report):
     @classmethod
     def planned(cls, sites: int | pd.DataFrame, visits: int, seasons: int = 1) -> Self:
         """Every visit of a regular design, for `simulate`. `sites` may be a table of covariates."""
+        count = len(sites) if isinstance(sites, pd.DataFrame) else sites
+        if min(count, visits, seasons) < 1:
+            raise InputError("A design needs at least one site, visit and season.")
+        require_memory(120 * count * visits * seasons, "That design")
         table = (
             sites if isinstance(sites, pd.DataFrame) else pd.DataFrame(index=range(1, sites + 1))
         )

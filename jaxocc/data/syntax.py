@@ -21,6 +21,7 @@ from jaxocc.errors import InputError
 MAX_LENGTH = 10_000
 MAX_COLUMNS = 1000
 MAX_CROSSINGS = 12
+LEARNING = re.compile(r"\b(bs|cc|cr|poly|center|scale|standardize)\s*\(|\bC\s*\((?!\s*\w+\s*[,)])")
 RANDOM = re.compile(r"([~+])\s*\(\s*1\s*\|\s*(`[^`]+`|\w+)\s*\)(?=\s*(?:[+-]|$))")
 
 _ARITHMETIC = """abs arctan2 ceil clip cos exp expm1 floor hypot log log10 log1p log2 maximum minimum
@@ -53,6 +54,7 @@ class Parsed(NamedTuple):
     labels: frozenset[str]  # columns used only as levels, in C(...) or a comparison with text
     bare: frozenset[str]  # columns used as they are, so that their type decides
     groups: tuple[str, ...]  # columns whose levels have random intercepts, from (1 | column)
+    has_memory: bool  # whether it learns more from the data than the levels of whole columns
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -97,7 +99,9 @@ def _parse(text: str) -> Parsed:
     columns = tuple(dict.fromkeys(name for name, _ in uses))
     labels = set(columns) - {name for name, use in uses if use != "label"}
     bare = set(columns) - labels - {name for name, use in uses if use == "number"}
-    return Parsed(formula, columns, frozenset(labels), frozenset(bare), groups)
+    return Parsed(
+        formula, columns, frozenset(labels), frozenset(bare), groups, bool(LEARNING.search(text))
+    )
 
 
 def _is_offset(expression: str) -> bool:

@@ -36,9 +36,13 @@ class Fit(Estimates):
         return 2 * self.n_params - 2 * self.loglik
 
     @property
+    def sample_size(self) -> int:
+        return self.n_sites
+
+    @property
     def aicc(self) -> float:
-        """AIC corrected for a sample of `n_sites`."""
-        return self.aic + small_sample_penalty(self.n_params, self.n_sites)
+        """AIC corrected for the number of sites."""
+        return self.aic + small_sample_penalty(self.n_params, self.sample_size)
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         to_terms = self.likelihood.to_terms
@@ -99,6 +103,15 @@ class Fit(Estimates):
             at_edge = inside(estimate) != estimate
             variance = np.where(at_edge & (np.abs(elsewhere - estimate) > 1e-6), np.nan, variance)
         table = wald(centre, np.sqrt(variance), link, level)
+        if np.any(
+            noise
+        ):  # a share of finitely many sites can be near 1, where logit limits explode
+            angle = np.arcsin(np.sqrt(inside(estimate)))
+            reach = NormalDist().inv_cdf((1 + level) / 2) * table["se"] / np.sin(2 * angle)
+            for name, moved in {"lower": angle - reach, "upper": angle + reach}.items():
+                table[name] = np.where(
+                    noise > 0, np.sin(np.clip(moved, 0, np.pi / 2)) ** 2, table[name]
+                )
         table["lower"] = np.minimum(table["lower"], estimate)
         table["upper"] = np.maximum(table["upper"], estimate)
         return table | {"estimate": estimate}
@@ -106,13 +119,28 @@ class Fit(Estimates):
     def _headline(self) -> str:
         return (
             f"Log-likelihood {self.loglik:.3f} with {self.n_params} coefficients; "
-            f"AIC {self.aic:.2f}, AICc {self.aicc:.2f} (n = {self.n_sites:,})"
+            f"AIC {self.aic:.2f}, AICc {self.aicc:.2f} (n = {self.sample_size:,})"
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PartialFit(Fit):
+    """A fit to the sites of several processes, which holds only this one's."""
+
+    all_sites: int
+
+    @property
+    def sample_size(self) -> int:
+        return self.all_sites
 
 
 def require_fit(fit: Any, verb: str, fixed_only: bool = False) -> None:
     if not isinstance(fit, Fit):
         raise InputError(f"{verb} needs a maximum-likelihood fit, not {type(fit).__name__}.")
+    if type(fit) is not Fit:
+        raise InputError(
+            f"{verb} needs all of a fit's data, which a {type(fit).__name__} does not hold."
+        )
     if fixed_only and fit.spreads is not None:
         raise InputError(
             f"{verb} would treat the sd of random intercepts as known. Use sample for such a model."

@@ -5,8 +5,8 @@ import pandas as pd
 
 from jaxocc.errors import Problem
 from jaxocc.inference.curvature import Optimum
-from jaxocc.inference.optimiser import maximise
 from jaxocc.inference.progress import progress
+from jaxocc.inference.running import maximise
 from jaxocc.inference.search import Climber, drive, search
 from jaxocc.models.likelihood import Likelihood
 

@@ -4,10 +4,6 @@ Compiling costs a hundred times more than a typical fit. So the likelihood appea
 loop, and everything that differs between formulas, starts and constraints is an argument.
 """
 
-import functools
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +11,6 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxocc.kernels.compiling import program
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
 from jaxocc.models.sums import Blocks, loglik_and_gradient
@@ -134,9 +129,6 @@ def climb(
     return reached, jnp.stack([-end.loss, end.evaluations]), end.differences
 
 
-_climb_one = program(0)(climb)
-
-
 def climb_arguments(run: Run) -> tuple[np.ndarray, ...]:
     likelihood = run.likelihood
     origin, free = likelihood.slots(run.start), likelihood.free
@@ -156,7 +148,7 @@ def climb_arguments(run: Run) -> tuple[np.ndarray, ...]:
     )
 
 
-def _outcome(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndarray) -> Outcome:
+def outcome_of(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndarray) -> Outcome:
     free = run.likelihood.free
     theta, gradient = vectors[:, free]
     information = np.zeros((0, 0))
@@ -164,19 +156,3 @@ def _outcome(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndar
         information = (probed[: len(free), free] + gradient) / PROBE
         information = (information + information.T) / 2
     return Outcome(theta, float(scalars[0]), gradient, information, int(scalars[1]))
-
-
-def _execute(run: Run) -> Outcome:
-    results = _climb_one(run.likelihood.structure, run.likelihood.compact, *climb_arguments(run))
-    return _outcome(run, *map(np.asarray, results))
-
-
-@functools.cache
-def workers() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(cores, thread_name_prefix="jaxocc")
-
-
-def maximise(runs: Sequence[Run]) -> list[Outcome]:
-    """Carry out independent runs, side by side."""
-    return list((workers().map if len(runs) > 1 else map)(_execute, runs))

@@ -5,9 +5,10 @@ from itertools import islice
 
 import numpy as np
 
-from jaxocc.inference.fit import Fit
-from jaxocc.inference.optimiser import Outcome, Run, maximise
+from jaxocc.inference.fit import Fit, require_fit
+from jaxocc.inference.optimiser import Outcome, Run
 from jaxocc.inference.progress import progress
+from jaxocc.inference.running import maximise
 from jaxocc.inference.search import Climber, Search, drive
 from jaxocc.models.likelihood import Likelihood
 
@@ -17,6 +18,7 @@ BATCH = 256  # refits whose data are in memory at once
 
 def refit_run(fit: Fit, tolerance: float) -> Run:
     """The run that refits start from: at the estimate, and off any boundary so that they can move."""
+    require_fit(fit, "Refitting")
     if not fit.flat.size:
         return Run(fit.likelihood, fit.theta, fit.root, tolerance)
     climber = Climber(fit.likelihood)

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxocc.inference.curvature import Optimum
-from jaxocc.inference.optimiser import Outcome, Run, maximise
+from jaxocc.inference.optimiser import Outcome, Run
 from jaxocc.inference.progress import progress
+from jaxocc.inference.running import maximise
 from jaxocc.models.likelihood import Likelihood
 
 Result = TypeVar("Result")
@@ -147,7 +148,7 @@ class Climber:
     def settle(self, outcome: Outcome) -> Search[Optimum]:
         """Climb the last of the way, until the curvature gives a clear verdict."""
         if outcome.information.shape != (self.likelihood.size,) * 2:
-            (outcome,) = yield [self.run(outcome.theta, 1e-8, curvature=True)]
+            return (yield from self.finish(outcome.theta))
         optimum = Optimum(outcome)
         for _ in range(8):
             if optimum.is_settled or not optimum.is_finite:
@@ -162,6 +163,10 @@ class Climber:
                 (best,) = yield [Run(self.likelihood, optimum.theta, basis, 1e-11, True)]
             optimum = Optimum(best)
         return optimum
+
+    def finish(self, start: np.ndarray) -> Search[Optimum]:
+        (outcome,) = yield [self.run(start, 1e-8, curvature=True)]
+        return (yield from self.settle(outcome))
 
     def resume(self, optimum: Optimum) -> Search[Optimum]:
         """Climb from the optimum of a slightly different likelihood."""
@@ -234,15 +239,29 @@ class Climber:
         return (yield from self.settle(max(outcomes, key=self.merit)))
 
 
-def search(likelihood: Likelihood, starts: int | None = None, seed: int = 0) -> Search[Optimum]:
+def search(
+    likelihood: Likelihood, starts: int | None = None, seed: int = 0, is_pilot: bool = False
+) -> Search[Optimum]:
     """Find the highest optimum, with as many starts as the likelihood turns out to need.
 
     A well-determined fit gets one start. Any other gets a few more, and if they disagree or the
     fit is weak, rounds of many until the best optimum has been reached several times.
     """
     climber, rng = Climber(likelihood), np.random.default_rng(seed)
+    if not is_pilot and (
+        thin := likelihood.thinned()
+    ):  # a clear optimum on a sample leaves only a short climb
+        found = yield from search(thin, starts, seed, is_pilot=True)
+        if found.is_converged and found.largest_error < WELL_DETERMINED / 4:
+            optimum = yield from climber.resume(found)
+            if optimum.is_converged and optimum.largest_error < WELL_DETERMINED:
+                return optimum
     optimum = yield from climber.first()
-    if not optimum.is_finite or not likelihood.size:
+    if (
+        not optimum.is_finite
+        or not likelihood.size
+        or (is_pilot and optimum.largest_error > WELL_DETERMINED)
+    ):
         return optimum
 
     def randomly(count: int, boldness: float = 1.5) -> list[Run]:

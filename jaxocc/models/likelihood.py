@@ -20,12 +20,15 @@ from jaxocc.data.layout import Level
 from jaxocc.data.selection import Selection
 from jaxocc.data.surveys import TRIAL_STATE
 from jaxocc.errors import InputError
+from jaxocc.kernels.devices import put
 from jaxocc.models.component import Column
 from jaxocc.models.merging import merged
 from jaxocc.models.model import PROBE, Block, Model, Predictors
 from jaxocc.models.predictor import Predictor
 from jaxocc.models.rows import select
 from jaxocc.models.sums import Blocks, map_blocks, total_loglik
+
+PILOT_BLOCKS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,20 @@ class Likelihood:
         return self._with(
             tuple(each._replace(weight=part) for each, part in zip(self.sites, parts, strict=True))
         )
+
+    def thinned(self) -> Self | None:
+        """For many sites, a sample of blocks whose likelihood has about the same shape."""
+        if (
+            (stride := len(self.sites[0].y) // PILOT_BLOCKS) < 3
+            or len(self.sites) > 1
+            or self.compact[0] is not self.sites[0]
+        ):
+            return None
+        weight = np.asarray(self.sites[0].weight)
+        kept = weight * (np.arange(len(weight)) % stride == 0)[:, None]
+        thin = self._with((self.sites[0]._replace(weight=put(kept * weight.sum() / kept.sum())),))
+        vars(thin)["compact"] = thin.groups
+        return thin
 
     def resampled(self, rng: np.random.Generator) -> Self:
         """The likelihood of sites, and of trials, drawn with replacement."""
@@ -300,7 +317,7 @@ def _blocks(
 
     def placed(key: Any, level: Level, values: Any, fill: float) -> list[Array]:
         if key not in selection.arrays:
-            selection.arrays[key] = jax.device_put(layout.pack(level, values(), fill))
+            selection.arrays[key] = put(layout.pack(level, values(), fill))
         return selection.arrays[key]
 
     y = placed("y", "visit", lambda: selection.y, np.nan)

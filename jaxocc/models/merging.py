@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 
+from jaxocc.kernels.devices import put
 from jaxocc.models.model import Block
 
 WORTHWHILE = 0.7  # merge when no more than this share of the blocks would be left
@@ -42,7 +43,7 @@ def merged(blocks: Block, used: dict[str, int]) -> Block:
         )
 
     totals = np.bincount(group, weight[weight != 0], len(weight)).reshape(n_blocks, width)
-    return jax.device_put(jax.tree.map(moved, blocks)._replace(weight=totals))
+    return put(jax.tree.map(moved, blocks)._replace(weight=totals))
 
 
 def _by_site(width: int, array: np.ndarray | jax.Array) -> bool:

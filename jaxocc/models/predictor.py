@@ -1,5 +1,6 @@
 """One parameter's linear predictor, in coordinates that do not depend on the covariates' units."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,9 +15,11 @@ from jaxocc.data.formula import Design
 from jaxocc.data.layout import SMALL, Layout, Level
 from jaxocc.data.selection import Selection
 from jaxocc.data.syntax import parse
+from jaxocc.kernels.devices import aligned_zeros, put, require_memory
 from jaxocc.models.component import Parameter
 
 ALIASED = 1e-10  # a column this close to those before it, relative to its size, adds nothing
+CHUNK = 2_000_000  # numbers of a design that are made at once
 LARGE = 2_000_000  # cells past which padding costs more than compiling
 
 
@@ -43,21 +46,7 @@ class Predictor:
     def learn(cls, described: Parameter, selection: Selection) -> Self:
         text, level = described.formula or "~ 1", described.level
         if (text, level) not in selection.designs:
-            design, matrix = Design.learn(text, selection.table(level, parse(text).columns))
-            count = sum(map(len, design.groups.values()))
-            fixed = _orthonormalise(matrix[: len(design.terms) - count])
-            # Random intercepts are their own coordinates, so that their prior stays independent.
-            transforms = (
-                map(block_diag, fixed, (np.eye(count), np.eye(count), np.zeros((count, 0))))
-                if count
-                else fixed
-            )
-            pinned = 1.0 if design.has_offset else None
-            to_terms, from_terms, aliases = transforms
-            unplaced = cls(
-                design, level, selection.layout, to_terms, from_terms, aliases, (), pinned
-            )
-            selection.designs[text, level] = unplaced._placed(matrix, selection.layout)
+            selection.designs[text, level] = cls._learn(text, level, selection)
         predictor = selection.designs[text, level]
         if described.formula:
             return predictor
@@ -71,17 +60,46 @@ class Predictor:
             pinned=float(described.link(described.spec)),
         )
 
+    @classmethod
+    def _learn(cls, text: str, level: Level, selection: Selection) -> Self:
+        table, layout = selection.table(level, parse(text).columns), selection.layout
+        design, matrix = Design.learn(text, table)
+        count = sum(map(len, design.groups.values()))
+        n_fixed = len(design.terms) - count
+        width = _width(len(design.terms) + design.has_offset, level, layout)
+        parts, triangle = _raw_blocks(design, table, matrix, layout, level, width, n_fixed)
+        transforms = _orthonormalise(triangle)
+        if (
+            count
+        ):  # random intercepts are their own coordinates, so that their prior stays independent
+            transforms = tuple(
+                map(block_diag, transforms, (np.eye(count), np.eye(count), np.zeros((count, 0))))
+            )
+        to_terms, from_terms, aliases = transforms
+        unplaced = cls(
+            design,
+            level,
+            layout,
+            to_terms,
+            from_terms,
+            aliases,
+            (),
+            1.0 if design.has_offset else None,
+        )
+        return unplaced._placed(parts, layout)
+
     def on(self, selection: Selection) -> Self:
         """The same predictor for other sites or visits."""
         table = selection.table(self.level, self.design.columns)
-        return self._placed(self.design.matrix(table), selection.layout)
+        parts, _ = _raw_blocks(
+            self.design, table, None, selection.layout, self.level, self.width, 0
+        )
+        return self._placed(parts, selection.layout)
 
     def unused(self, layout: Layout) -> Self:
         """Zeros of the same width, for data to which the parameter does not apply."""
         shapes = [(len(rows), self.width, rows[0].size) for rows in layout.positions(self.level)]
-        return replace(
-            self, layout=layout, blocks=tuple(jax.device_put([np.zeros(each) for each in shapes]))
-        )
+        return replace(self, layout=layout, blocks=tuple(put([np.zeros(each) for each in shapes])))
 
     @property
     def rank(self) -> int:
@@ -162,37 +180,79 @@ class Predictor:
         is_fixed = np.arange(self.rank) < self.rank - self.n_random
         return np.sum(totals, axis=0) / self._cells * is_fixed
 
-    def _placed(self, matrix: np.ndarray, layout: Layout) -> Self:
-        n_terms, used = len(self.to_terms), self.rank + (self.pinned is not None)
-        columns = np.zeros((used, matrix.shape[1] + 1))  # the last row of the table is padding
-        np.matmul(self.to_terms.T, matrix[:n_terms], out=columns[: self.rank, :-1])
-        columns[self.rank :, :-1] = matrix[n_terms:]
-        positions = [rows.reshape(len(rows), -1) for rows in layout.positions(self.level)]
-        width = self.width if self.blocks else _width(used, self.level, positions)
-        blocks = []
-        for rows in positions:
-            part = np.zeros((len(rows), width, rows.shape[1]))
-            for place, values in enumerate(columns):
-                part[:, place] = values[rows]
-            blocks.append(jax.device_put(part))
-        return replace(self, layout=layout, blocks=tuple(blocks))
+    def _placed(self, parts: list[np.ndarray], layout: Layout) -> Self:
+        """Turn blocks of the terms' columns into orthonormal ones, in place."""
+        change = (
+            block_diag(self.to_terms.T, np.eye(int(self.design.has_offset)))
+            if self.design.terms
+            else np.eye(1)
+        )
+        for block in itertools.chain.from_iterable(parts):
+            block[: len(change)] = change @ block[: change.shape[1]]
+            block[len(change) : change.shape[1]] = 0
+        return replace(self, layout=layout, blocks=tuple(put(parts)))
 
 
-def _width(used: int, level: Level, positions: list[np.ndarray]) -> int:
-    """Columns are padded to a few widths, so that a new formula seldom needs a new program."""
+def _raw_blocks(
+    design: Design,
+    table: pd.DataFrame,
+    whole: np.ndarray | None,
+    layout: Layout,
+    level: Level,
+    width: int,
+    n_fixed: int,
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The design's columns in blocks, and the R of a QR decomposition of the first `n_fixed`.
+
+    Unless the `whole` matrix is at hand, it is made a few blocks at a time.
+    """
+    positions = [rows.reshape(len(rows), -1) for rows in layout.positions(level)]
     cells = sum(rows.size for rows in positions)
+    require_memory(
+        8 * width * cells + 32 * layout.n_cells, f"The design {design.text!r}", on_devices=True
+    )
+    triangle: Any
+    parts, triangle, count = [], np.zeros((n_fixed, n_fixed)), 0
+    for rows in positions:
+        parts.append(part := aligned_zeros((len(rows), width, rows.shape[1])))
+        step = max(1, CHUNK // (width * max(rows.shape[1], 1)))
+        for start in range(0, len(rows), step):
+            chunk, matrix, low = rows[start : start + step], whole, 0
+            if chunk.max(initial=-1) < 0:
+                continue
+            if matrix is None:
+                wanted = np.zeros(chunk.max() + 1 - (low := chunk[chunk >= 0].min()), bool)
+                wanted[chunk[chunk >= 0] - low] = True
+                span = table.iloc[low : low + len(wanted)]
+                if wanted.all():
+                    matrix = design.matrix(span)
+                else:  # other groups' rows lie between
+                    matrix = design.matrix(span[wanted])
+                    chunk, low = (
+                        np.where(chunk < 0, -1, np.cumsum(wanted)[np.maximum(chunk - low, 0)] - 1),
+                        0,
+                    )
+            for block, own in zip(part[start : start + step], chunk, strict=True):
+                block[: len(matrix)] = matrix[:, np.maximum(own - low, 0)] * (own >= 0)
+                if n_fixed:
+                    triangle, count = (
+                        np.linalg.qr(np.vstack([triangle, block[:n_fixed].T]), mode="r"),
+                        count + np.sum(own >= 0),
+                    )
+    return parts, triangle / math.sqrt(max(count, 1))
+
+
+def _width(used: int, level: Level, layout: Layout) -> int:
+    """Columns are padded to a few widths, so that a new formula seldom needs a new program."""
+    cells = sum(rows.size for rows in layout.positions(level))
     if level == "model" or cells > LARGE:
         return max(used, 1)
     return max(16 if cells <= SMALL else 4, 2 ** math.ceil(math.log2(max(used, 1))))
 
 
-def _orthonormalise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`to_terms`, `from_terms` and `aliases` of a matrix with one row for each term."""
-    n_terms, n_rows = matrix.shape
-    triangle: Any = np.zeros((n_terms, n_terms))
-    for start in range(0, n_rows if n_terms else 0, chunk := max(4096, 8 * n_terms)):
-        triangle = np.linalg.qr(np.vstack([triangle, matrix[:, start : start + chunk].T]), mode="r")
-    triangle /= math.sqrt(max(n_rows, 1))
+def _orthonormalise(triangle: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`to_terms`, `from_terms` and `aliases`, from the R of the terms' columns."""
+    n_terms = len(triangle)
     sizes = np.linalg.norm(triangle, axis=0)
 
     kept = list(np.flatnonzero(sizes))

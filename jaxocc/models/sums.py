@@ -1,7 +1,8 @@
 """The traced side of a likelihood: sums and maps over blocks of sites."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 
 from jaxocc.data.layout import level_shape
 from jaxocc.kernels.compiling import program
+from jaxocc.kernels.devices import is_split, on_shares
 from jaxocc.models.model import Block, Model, Predictors
 
 Blocks = tuple[Block, ...]  # for each group of sites, its blocks stacked on a first axis
@@ -31,30 +33,52 @@ def block_loglik(structure: Model, slots: Array, block: Block) -> Array:
     ).sum()
 
 
+class Everywhere(NamedTuple):
+    """Blocks that are spread over the devices of several processes."""
+
+    blocks: Block
+
+
+def is_collective(groups: Blocks) -> bool:
+    """Whether a sum over these blocks takes several devices at once."""
+    return any(isinstance(each, Everywhere) or is_split(len(each.y)) for each in groups)
+
+
+def _each_block(function: Callable, common: Any, blocks: Any, n_blocks: int) -> Any:
+    return on_shares(
+        lambda common, own: jax.lax.map(functools.partial(function, common), own), n_blocks
+    )(common, blocks)
+
+
 def loglik_value(structure: Model, slots: Array, groups: Blocks) -> Array:
-    parts = [
-        jax.lax.map(functools.partial(block_loglik, structure, slots), blocks) for blocks in groups
-    ]
-    return jnp.concatenate(parts).sum()
+    each = functools.partial(block_loglik, structure)
+    return jnp.concatenate(
+        [_each_block(each, slots, blocks, len(blocks.y)) for blocks in groups]
+    ).sum()
 
 
 def loglik_and_gradient(structure: Model, slots: Array, groups: Blocks) -> tuple[Array, Array]:
     """Differentiating block by block keeps the intermediate values in cache."""
 
-    def add(total: tuple[Array, Array], block: Block) -> tuple[Array, Array]:
-        value, gradient = jax.value_and_grad(block_loglik, 1)(structure, slots, block)
-        return total[0] + value, total[1] + gradient
+    def share(slots: Array, blocks: Block) -> Array:
+        def add(total: Array, block: Block) -> Array:
+            value, gradient = jax.value_and_grad(block_loglik, 1)(structure, slots, block)
+            return total + jnp.append(gradient, value)
 
-    def step(total: tuple[Array, Array], block: Block) -> tuple[tuple[Array, Array], None]:
-        return jax.lax.cond(block.weight.any(), add, lambda same, _: same, total, block), None
+        def step(total: Array, block: Block) -> tuple[Array, None]:
+            return jax.lax.cond(block.weight.any(), add, lambda same, _: same, total, block), None
 
-    total = jnp.zeros(()), jnp.zeros_like(slots)
-    for blocks in groups:
+        zero = jnp.zeros((1, len(slots) + 1))
         if len(blocks.y) == 1:
-            total = add(total, jax.tree.map(lambda array: array[0], blocks))
-        else:
-            total, _ = jax.lax.scan(step, total, blocks)
-    return total
+            return add(zero, jax.tree.map(lambda array: array[0], blocks))
+        return jax.lax.scan(step, zero, blocks)[0]
+
+    totals = []
+    for each in groups:
+        blocks = each.blocks if (everywhere := isinstance(each, Everywhere)) else each
+        totals.append(on_shares(share, len(blocks.y), everywhere)(slots, blocks))
+    total = jnp.concatenate(totals).sum(0)
+    return total[-1], total[:-1]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -74,13 +98,14 @@ total_loglik = jax.jit(_loglik, static_argnums=0)
 
 @program(0, 1)
 def map_blocks(structure: Model, method: str, slots: Array, groups: Blocks, seed: Any) -> list:
-    def apply(block: Block, place: Array) -> Any:
+    def apply(common: tuple[Array, Any], numbered: tuple[Block, Array]) -> Any:
+        (slots, seed), (block, place) = common, numbered
         keys = [] if seed is None else [jax.random.fold_in(jax.random.key(seed), place)]
         return getattr(structure, method)(block_predictors(structure, slots, block), block, *keys)
 
     results, start = [], 0
     for blocks in groups:
         places = start + jnp.arange(len(blocks.y))
-        results.append(jax.lax.map(lambda pair: apply(*pair), (blocks, places)))
+        results.append(_each_block(apply, (slots, seed), (blocks, places), len(places)))
         start += len(places)
     return results

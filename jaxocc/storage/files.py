@@ -15,12 +15,24 @@ import pandas as pd
 
 from jaxocc.errors import InputError
 from jaxocc.inference.estimates import Estimates
+from jaxocc.kernels.devices import require_memory
 from jaxocc.storage.objects import Reader, Writer
 from jaxocc.storage.tables import Arrays
 
 VERSION = 1
 MANIFEST = "jaxocc.json"
-MOST_BYTES = 32 * 2**30  # once unpacked
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    MemoryError,
+)
 
 
 @contextlib.contextmanager
@@ -40,6 +52,11 @@ def atomically(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Save a fit, bootstrap, posterior or community, or a list or mapping of them, with its data."""
+    with atomically(path) as file:
+        write(result, file)
+
+
+def write(result: Any, file: IO[bytes]) -> None:
     writer = Writer()
     try:
         content = writer.encode(result)
@@ -48,10 +65,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
             f"Cannot save that {type(result).__name__}: {error}. Save a fit or a posterior."
         ) from None
     manifest = {"format": "jaxocc", "version": VERSION, "content": content, "data": writer.data}
-    with (
-        atomically(path) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(MANIFEST, json.dumps(manifest))
         for number, array in enumerate(writer.arrays.items):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
@@ -65,39 +79,24 @@ def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Any:
     """
     with open(path, "rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                    raise InputError(
-                        f"{path} unpacks to more than the limit of {MOST_BYTES >> 30} GB."
-                    )
-                manifest = json.loads(archive.read(MANIFEST))
-                if manifest["version"] > VERSION:
-                    raise InputError(
-                        f"{path} has format version {manifest['version']}, but this jaxocc reads up to "
-                        f"{VERSION}. Upgrade jaxocc."
-                    )
-                members = (
-                    archive.open(f"{number}.npy") for number in range(len(archive.namelist()) - 1)
-                )
-                arrays = Arrays(
-                    [np.lib.format.read_array(each, allow_pickle=False) for each in members]
-                )
-            return Reader(arrays, manifest["data"], classes).decode(manifest["content"])
-        except InputError:
-            raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            LookupError,
-            ValueError,
-            TypeError,
-            AttributeError,
-            RuntimeError,
-            MemoryError,
-        ) as error:
+            return read(file, classes)
+        except InputError as error:
+            raise InputError(f"Cannot load {path}. {error}") from None
+        except DAMAGE as error:
             raise InputError(f"{path} is damaged, or was not saved by jaxocc ({error}).") from None
+
+
+def read(file: IO[bytes], classes: Iterable[type] = ()) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        require_memory(sum(member.file_size for member in archive.infolist()), "Unpacking it")
+        manifest = json.loads(archive.read(MANIFEST))
+        if (version := manifest["version"]) > VERSION:
+            raise InputError(
+                f"It has format version {version}, but this jaxocc reads up to {VERSION}. Upgrade jaxocc."
+            )
+        members = (archive.open(f"{number}.npy") for number in range(len(archive.namelist()) - 1))
+        arrays = Arrays([np.lib.format.read_array(each, allow_pickle=False) for each in members])
+    return Reader(arrays, manifest["data"], classes).decode(manifest["content"])
 
 
 def export(

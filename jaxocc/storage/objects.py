@@ -14,7 +14,7 @@ from jaxocc.inference.bayes.community import CommunityFit
 from jaxocc.inference.bayes.posterior import Posterior
 from jaxocc.inference.bootstrap import Bootstrap
 from jaxocc.inference.estimates import Estimates
-from jaxocc.inference.fit import Fit
+from jaxocc.inference.fit import Fit, PartialFit
 from jaxocc.inference.species import SpeciesFits
 from jaxocc.models import catchability, heterogeneity, observations, occupancy, priors, states
 from jaxocc.models.component import Component, Family
@@ -30,7 +30,8 @@ MODELS = [
     if isinstance(each, type) and issubclass(each, Component | Model)
 ]
 BUILT_IN = {
-    each.__name__: each for each in (*MODELS, Catches, Fit, Bootstrap, Posterior, CommunityFit)
+    each.__name__: each
+    for each in (*MODELS, Catches, Fit, PartialFit, Bootstrap, Posterior, CommunityFit)
 }
 IN_THETA = ("theta", "thetas", "root", "flat")  # the fields that are in the engine's coordinates
 
@@ -56,6 +57,8 @@ class Writer:
             fields = {entry.name: getattr(value, entry.name) for entry in dataclasses.fields(value)}
             fields |= dict(fields.pop("specs")) if isinstance(value, Family) else {}
             own = BUILT_IN.get(kind.__name__) is not kind
+            if own and not isinstance(value, Component):
+                raise TypeError(f"a {kind.__name__} is computed from fits, not stored")
             return {
                 "class": kind.__name__,
                 "own": own,

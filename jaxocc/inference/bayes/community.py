@@ -21,6 +21,7 @@ from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.links import LOGIT
 from jaxocc.models.model import Model
 from jaxocc.models.rows import select
+from jaxocc.models.sums import is_collective
 from jaxocc.summary import Report, Summary
 
 
@@ -30,6 +31,7 @@ class Community:
 
     `fit` approximates the posterior in seconds, and `sample` draws from it. `unseen` allows for
     up to that many further species that were never detected; make it well above their likely number.
+    That needs `sample`.
     """
 
     model: Model
@@ -180,7 +182,7 @@ class _Members:
             *(f"mean of {line}" if ":" in line else line for line in lines),
             f"standard deviations between species: half-normal({EFFECT_SD})",
         ]
-        self.pooling, self.chance, self.converged = pooling.approximate(
+        self.pooling, self.converged = pooling.approximate(
             list(self.species.values()), self.unseen, self.prior
         )
 
@@ -256,19 +258,24 @@ def _positions(approximation: pooling.Pooling, z: jax.Array) -> Any:
 
 
 def fit_community(community: Community, data: Any, seed: int, draws: int = 1000) -> CommunityFit:
-    members, rng = _Members(community, data, None), np.random.default_rng(seed)
+    if community.unseen:
+        raise InputError(
+            "The number of unseen species has a long tail that the approximation misses. Use sample."
+        )
+    members = _Members(community, data, None)
     problems = (
         []
         if members.converged
         else [Problem("The approximation did not settle. Use sample.", "convergence")]
     )
-
-    def belongs(logit: np.ndarray, thetas: np.ndarray) -> np.ndarray:
-        chance = LOGIT.inverse(LOGIT(members.chance) + logit - members.pooling.inclusion[0])
-        return rng.random(thetas.shape[:2]) < chance[:, None]
-
-    z = rng.normal(size=(draws, members.pooling.size))
-    return members.result(z, np.zeros((1, draws), bool), "Laplace approximation", problems, belongs)
+    z = np.random.default_rng(seed).normal(size=(draws, members.pooling.size))
+    return members.result(
+        z,
+        np.zeros((1, draws), bool),
+        "Normal approximation",
+        problems,
+        lambda _, thetas: np.ones(thetas.shape[:2], bool),
+    )
 
 
 def sample_community(
@@ -292,7 +299,15 @@ def sample_community(
     target = pooling.Target(approximation, pooling.stack(likelihoods), members.prior, is_unseen)
     plan = Plan(warmup or 300, "diagonal", 0.85)
     z, diverged = run_chains(
-        pooling.density, first.structure, target, approximation.size, plan, chains, draws, seed
+        pooling.density,
+        first.structure,
+        target,
+        approximation.size,
+        plan,
+        chains,
+        draws,
+        seed,
+        any(is_collective(each.groups) for each in likelihoods),
     )
 
     def belongs(logit: np.ndarray, thetas: np.ndarray) -> np.ndarray:

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxocc.errors import InputError, Problem
-from jaxocc.inference.optimiser import workers
 from jaxocc.inference.progress import progress
 from jaxocc.inference.randomness import seeds
+from jaxocc.inference.running import side_by_side
 from jaxocc.kernels.compiling import program
+from jaxocc.kernels.devices import require_memory
 
 SEGMENT = 50  # iterations between looks at the clock
 MOST_R_HAT, LEAST_ESS = 1.01, 100  # the latter for each chain
@@ -64,6 +65,7 @@ def run_chains(
     chains: int,
     draws: int,
     seed: int,
+    collective: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws of z, shaped (chains, draws, size), and which of them diverged.
 
@@ -71,23 +73,27 @@ def run_chains(
     """
     if chains < 1 or draws < 4 or plan.warmup < 1:
         raise InputError("Sampling needs at least 1 chain, 4 draws and 1 warm-up iteration.")
-    data, total, stop = jax.device_put(data), plan.warmup + draws, threading.Event()
+    total, stop = plan.warmup + draws, threading.Event()
+    require_memory(64 * chains * total * size, "Keeping and checking these draws")
     shapes = _advance.eval_shape(density, structure, plan, data, None, np.zeros(size), 0)[0]  # type: ignore[attr-defined]
     blank = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes)
 
-    def run(own_seed: int) -> list[np.ndarray]:
+    def run(own_seed: int, place: Callable) -> list[np.ndarray]:
+        own = place(jax.device_put(data))
         state, kept, start = blank, [], np.random.default_rng(own_seed).normal(size=size)
         for _ in range(0, total, SEGMENT):
             if stop.is_set():
                 break
-            state, segment = _advance(density, structure, plan, data, state, start, own_seed)
+            state, segment = _advance(density, structure, plan, own, state, start, own_seed)
             kept.append(jax.device_get(segment))
             bar.update(SEGMENT)
         return [np.concatenate(parts)[plan.warmup : total] for parts in zip(*kept, strict=True)]
 
     with progress(chains * -(-total // SEGMENT) * SEGMENT, "Sampling") as bar:
         try:
-            positions, diverged = zip(*workers().map(run, seeds(seed, chains)), strict=True)
+            positions, diverged = zip(
+                *side_by_side(run, seeds(seed, chains), collective), strict=True
+            )
         finally:
             stop.set()  # an interrupt must not leave chains running
     return np.array(positions), np.array(diverged)

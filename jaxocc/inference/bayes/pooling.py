@@ -2,7 +2,7 @@
 
 Near its optimum, a species' log-likelihood is close to pull @ theta - theta @ bend @ theta / 2.
 Given the community's mean and sd, its theta is then normal. Writing theta as that normal's mean
-plus its root times a standard normal gives Laplace's approximation; for NUTS, it gives coordinates
+plus its root times a standard normal gives a fast approximation; for NUTS, it gives coordinates
 that are centred for common species and non-centred for rare ones.
 """
 
@@ -18,8 +18,8 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxocc.inference.bayes.prior import EFFECT_SD, Prior
 from jaxocc.inference.fitting import refuse_impossible
-from jaxocc.inference.optimiser import maximise
 from jaxocc.inference.progress import progress
+from jaxocc.inference.running import maximise
 from jaxocc.inference.search import Climber
 from jaxocc.kernels.compiling import program
 from jaxocc.models.likelihood import Likelihood
@@ -69,8 +69,8 @@ class Pooling(NamedTuple):
 
 def approximate(
     species: list[Likelihood], unseen: list[Likelihood], prior: Prior
-) -> tuple[Pooling, float, bool]:
-    """The approximation, the chance that an unseen species belongs, and whether it converged."""
+) -> tuple[Pooling, bool]:
+    """The approximation, and whether it converged."""
     members = [*species, *unseen[:1]]
     climbers, data = [Climber(each) for each in members], jax.device_put(stack(members))
     thetas = np.array([climber.constant() for climber in climbers])
@@ -114,7 +114,6 @@ def approximate(
     hyper = mean, np.linalg.cholesky(covariance), -np.log(precision) / 2, log_sd_error
     return (
         Pooling(*hyper, bends.repeat(repeats, 0), pulls.repeat(repeats, 0), inclusion),
-        chance,
         converged,
     )
 
@@ -171,7 +170,7 @@ def _quadratics(
 def _pool(
     bends: np.ndarray, pulls: np.ndarray, counts: np.ndarray, precision: np.ndarray, prior: Prior
 ) -> tuple[np.ndarray, ...]:
-    """One EM step: the community's mean and its covariance, the precisions, and the errors of their log sds."""
+    """One EM step: the mean and its covariance, the precisions, and the errors of their log sds."""
     own_precision, own_pull = prior.normal()
     covariances = np.linalg.inv(bends + np.diag(precision))
     shrink, carried = precision[:, None] * covariances, covariances @ bends

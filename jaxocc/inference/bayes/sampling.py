@@ -20,7 +20,7 @@ from jaxocc.inference.search import Climber
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Model
 from jaxocc.models.rows import select
-from jaxocc.models.sums import Blocks, total_loglik
+from jaxocc.models.sums import Blocks, is_collective, total_loglik
 
 FROM_DATA = (
     "undetected",
@@ -122,7 +122,15 @@ def sample(  # type: ignore[misc]
     )
     for plan in (*quick, thorough):
         z, diverged = run_chains(
-            _density, likelihood.structure, target, len(target.centre), plan, chains, draws, seed
+            _density,
+            likelihood.structure,
+            target,
+            len(target.centre),
+            plan,
+            chains,
+            draws,
+            seed,
+            is_collective(target.groups),
         )
         thetas, log_sds, _ = target.position(z, np)
         shown = np.concatenate([thetas @ likelihood.to_terms.T, log_sds], -1)

@@ -1,0 +1,122 @@
+"""Carrying out runs: side by side on a CPU's cores, in vectorised lanes on a GPU, and on every device."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxocc.inference.checkpoints import remembered
+from jaxocc.inference.optimiser import Outcome, Run, climb, climb_arguments, outcome_of
+from jaxocc.kernels import devices
+from jaxocc.kernels.compiling import program
+from jaxocc.models.model import Block, Model
+from jaxocc.models.sums import Blocks, is_collective
+
+MOST_LANES = 256
+WORKSPACE = 400  # a generous guess at the bytes that a gradient needs for each visit
+
+_climb_one = program(0)(climb)
+
+
+@program(0)
+def _climb_lanes(structure: Model, groups: Blocks, *arguments: jax.Array) -> Any:
+    """Runs that share their designs; everything else has the lanes on a first axis."""
+    axes = tuple(Block(None, 0, 0, 0) for _ in groups)  # type: ignore[arg-type]
+    return jax.vmap(functools.partial(climb, structure), (axes, 0, 0, 0, 0))(groups, *arguments)
+
+
+def maximise(runs: Sequence[Run]) -> list[Outcome]:
+    """Carry out independent runs."""
+    return remembered(runs, _in_lanes if lanes_pay() else _one_by_one)
+
+
+def lanes_pay() -> bool:
+    return not devices.is_cpu()
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(max(cores or 1, devices.mesh().size), thread_name_prefix="jaxocc")
+
+
+def side_by_side(
+    function: Callable[[Any, Callable], Any], tasks: Sequence[Any], collective: bool
+) -> Iterator[Any]:
+    """Call `function(task, place)` in threads, where `place` moves arrays to that task's device.
+
+    Tasks that are `collective` use every device already, and would block each other.
+    """
+    if collective or len(tasks) == 1:
+        return (function(task, _stay) for task in tasks)
+    local = jax.local_devices()
+    places = (
+        [functools.partial(jax.device_put, device=each) for each in local] if local[1:] else [_stay]
+    )
+    return _workers().map(function, tasks, itertools.cycle(places))
+
+
+def _stay(arrays: Any) -> Any:
+    return arrays
+
+
+def _one_by_one(runs: Sequence[Run]) -> Iterable[Outcome]:
+    def execute(run: Run, place: Callable) -> Outcome:
+        results = _climb_one(
+            run.likelihood.structure, place(run.likelihood.compact), *climb_arguments(run)
+        )
+        return outcome_of(run, *map(np.asarray, results))
+
+    return side_by_side(execute, runs, any(is_collective(run.likelihood.groups) for run in runs))
+
+
+def _in_lanes(runs: Sequence[Run]) -> Iterable[Outcome]:
+    if any(is_collective(run.likelihood.groups) for run in runs):
+        return _one_by_one(runs)
+    alike: dict[Any, list[int]] = {}
+    for number, run in enumerate(runs):
+        designs = tuple(
+            id(design) for blocks in run.likelihood.groups for design in blocks.design.values()
+        )
+        alike.setdefault((run.likelihood.structure, designs), []).append(number)
+    chunks = []
+    for numbers in alike.values():
+        likelihood = runs[numbers[0]].likelihood
+        visits = sum(blocks.y.size for blocks in likelihood.groups) * likelihood.model.breadth
+        room = devices.device_memory() / (WORKSPACE * visits)
+        # Few sizes, since each compiles; a chunk runs as long as its slowest lane.
+        lanes = max(
+            size for size in (1, 16, MOST_LANES) if size == 1 or size <= min(room, 4 * len(numbers))
+        )
+        chunks += [
+            (numbers[start : start + lanes], lanes) for start in range(0, len(numbers), lanes)
+        ]
+
+    def execute(chunk: tuple[list[int], int], place: Callable) -> list[tuple[int, Outcome]]:
+        numbers, lanes = chunk
+        if lanes == 1:
+            return list(zip(numbers, _one_by_one([runs[numbers[0]]]), strict=True))
+        own = [runs[number] for number in np.resize(numbers, lanes)]
+        groups = tuple(
+            Block(
+                blocks[0].design,
+                *jax.tree.map(lambda *each: np.stack(each), *(block[1:] for block in blocks)),
+            )
+            for blocks in zip(*(run.likelihood.groups for run in own), strict=True)
+        )
+        arguments = map(np.stack, zip(*map(climb_arguments, own), strict=True))
+        results = jax.device_get(
+            _climb_lanes(own[0].likelihood.structure, place(groups), *arguments)
+        )
+        return [
+            (number, outcome_of(runs[number], *(each[lane] for each in results)))
+            for lane, number in enumerate(numbers)
+        ]
+
+    outcomes = dict(itertools.chain.from_iterable(side_by_side(execute, chunks, False)))
+    return [outcomes[number] for number in range(len(runs))]
