@@ -20,6 +20,7 @@ from jaxocc.data.columns import (
 from jaxocc.data.seasons import order_seasons
 from jaxocc.data.wide import SOURCE, Columns, wide_to_long
 from jaxocc.errors import InputError
+from jaxocc.kernels.devices import require_memory
 from jaxocc.summary import Report, Summary
 
 TRIAL_STATE = "_state"

@@ -133,13 +133,13 @@ class Estimates(Report, ABC):
             table[name][
                 ~likelihood.to_terms.any(1) if name == "estimate" else likelihood.aliased
             ] = np.nan
-        whole = pd.DataFrame(table, index=likelihood.index)
+        whole = pd.DataFrame(table, index=likelihood.index.copy())
         if self.spreads is None:
             return whole
         whole = pd.concat([whole[~self._is_random], self.spreads])
         order = whole.index.get_level_values(0).map(list(likelihood.predictors).index)
         whole = whole.iloc[np.argsort(order, kind="stable")]
-        return whole.set_axis(term_index(list(whole.index)))
+        return whole.set_axis(term_index(tuple(whole.index)))
 
     @property
     def _is_random(self) -> np.ndarray:

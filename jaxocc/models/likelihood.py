@@ -193,7 +193,7 @@ class Likelihood:
         pairs = [
             (name, term) for name, each in self.predictors.items() for term in each.design.terms
         ]
-        return term_index(pairs)
+        return term_index(tuple(pairs))
 
     @cached_property
     def parts(self) -> dict[str, slice]:
@@ -295,7 +295,8 @@ class Likelihood:
         return np.concatenate(parts)
 
 
-def term_index(pairs: list[tuple[str, str]]) -> pd.MultiIndex:
+@functools.lru_cache(maxsize=256)
+def term_index(pairs: tuple[tuple[str, str], ...]) -> pd.MultiIndex:
     """Levels in formula order, not the alphabet's, keep look-ups by parameter free of warnings."""
     names, terms = (
         pd.factorize(np.array([pair[side] for pair in pairs], object)) for side in (0, 1)

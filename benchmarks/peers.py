@@ -1,0 +1,66 @@
+"""Cold is a whole process, from start to exit. Warm is the median of later repeats in one process.
+
+Both sides read the same file. biolith runs in the Python that BIOLITH_PYTHON names, or in this one.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from benchmarks.jobs import JOBS
+from benchmarks.processes import launch
+
+QUICK = 8  # seconds: a process quicker than this is timed three times
+
+
+def measure(command: list[Any], compiles: bool, share: float = 1.0) -> dict[str, Any]:
+    first = launch([*command, 1])
+    quick = first["process"] < QUICK
+    cold = statistics.median(
+        each["process"] for each in [first, *(launch([*command, 1]) for _ in range(2 * quick))]
+    )
+    repeat = first["seconds"][0] < 1 or (compiles and first["process"] < 60)
+    warm = statistics.median(
+        launch([*command, 4 if quick else 2])["seconds"][1:] if repeat else first["seconds"]
+    )
+    return first | {"cold": cold + warm * (1 / share - 1), "warm": warm / share}
+
+
+def time_job(name: str, path: Path) -> dict[str, Any]:
+    job = JOBS[name]
+    job.table().to_csv(path, index=False)
+    ours = measure([sys.executable, "-m", "benchmarks.worker", name, path], compiles=True)
+    row = {key: ours[key] for key in ("cold", "warm", "MB")}
+    if job.peer is None:
+        return row
+    gain = 1.0
+    if job.peer == "biolith":
+        peer = measure(
+            [os.environ.get("BIOLITH_PYTHON", sys.executable), "benchmarks/peer_biolith.py", path],
+            True,
+        )
+        gain = (
+            ours["answer"].pop() / peer["answer"].pop()
+        )  # the ratios are of effective draws a second
+    else:
+        peer = measure(["Rscript", "benchmarks/peers.R", job.peer, path], False, job.peer_share)
+    gaps = np.subtract(ours["answer"], peer["answer"])
+    row |= {f"peer {key}": peer[key] for key in ("cold", "warm", "MB")}
+    row |= {f"{key} ratio": gain * peer[key] / ours[key] for key in ("cold", "warm")}
+    return row | {"ours - peer": f"{gaps.min():+.1g} to {gaps.max():+.2g}"}
+
+
+def table(words: list[str]) -> pd.DataFrame:
+    names = [name for name in JOBS if any(word in name for word in words)]
+    with tempfile.TemporaryDirectory() as folder:
+        return pd.DataFrame.from_dict(
+            {name: time_job(name, Path(folder) / "table.csv") for name in tqdm(names, leave=False)},
+            "index",
+        )

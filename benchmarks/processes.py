@@ -1,0 +1,44 @@
+"""Measuring in new processes, with no compilation cache."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+
+
+def launch(command: list[Any], **variables: str) -> dict[str, Any]:
+    """The JSON on a process's last line, with its wall time and its peak memory."""
+    environment = (
+        os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "TQDM_DISABLE": "1"} | variables
+    )
+    start = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, cwd=ROOT, env=environment
+    ) as child:
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed")
+    return {"process": time.perf_counter() - start, "MB": usage.ru_maxrss / 1024} | json.loads(
+        output.splitlines()[-1]
+    )
+
+
+def call(
+    function: Callable[..., dict[str, Any]], *arguments: Any, **variables: str
+) -> dict[str, Any]:
+    result = f"it.{function.__name__}(*{arguments!r})"
+    code = f"import json, {function.__module__} as it; print(json.dumps({result}))"
+    return launch([sys.executable, "-c", code], **variables)
+
+
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
