@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from jaxocc.kernels import Bernoulli, draw_states, forward, log_prob_of_visits, smooth
+from jaxocc.kernels.logs import LOG_ZERO, safe_log
 from tests.support import enumerate_paths
 
 jitted_forward, jitted_smooth = jax.jit(forward), jax.jit(smooth)
@@ -79,3 +80,17 @@ def test_thousands_of_visits_do_not_underflow():
     value, slope = jax.value_and_grad(lambda p: log_prob_of_visits(Bernoulli(p), y))(0.2)
     assert value == pytest.approx(3001 * np.log(0.2 * 0.8))
     assert slope == pytest.approx(3001 * (1 / 0.2 - 1 / 0.8))
+
+
+def test_the_logarithm_is_exact_and_so_are_its_derivatives():
+    rng = np.random.default_rng(0)
+    x = np.concatenate([np.exp(rng.uniform(-700, 700, 5000)), rng.uniform(0.5, 2, 5000), [1.0]])
+    np.testing.assert_allclose(safe_log(x), np.log(x), rtol=1e-15)
+    assert safe_log(0.0) == LOG_ZERO and np.isnan(safe_log(np.array([np.nan, np.inf]))).all()
+
+    def looped(x):  # inside a loop, a second derivative sees the arithmetic itself
+        return jax.lax.scan(lambda total, _: (safe_log(total), None), x, length=2)[0]
+
+    for point in (1.4, 3.0, 1e9):
+        expected = -(1 + np.log(point)) / (point * np.log(point)) ** 2
+        np.testing.assert_allclose(jax.hessian(looped)(point), expected, rtol=1e-12)

@@ -9,6 +9,7 @@ import pytest
 
 import jaxocc as jo
 from jaxocc.data.readers import files
+from jaxocc.data.wide import SOURCE
 from tests.support import ROOT, long, shared
 
 FILES = ROOT / "tests" / "fixtures" / "files"
@@ -82,7 +83,10 @@ def test_crossbill_codes_need_seasons_and_keep_their_order():
 def test_every_format_gives_the_same_surveys(name, options, covariates, expected):
     surveys = jo.read_surveys(FILES / name, **options)
     assert_same(surveys, expected)
-    assert list(surveys.sites) == SITES and repr(surveys).endswith(f"Covariates: {covariates}")
+    assert list(surveys.sites) == SITES
+    assert (
+        ", ".join(surveys.frame.columns.difference([*surveys.names, SOURCE], sort=False)) or "none"
+    ) == covariates
 
 
 def resave(table, rng):

@@ -128,7 +128,9 @@ def _while_deployed(
     """The first second of each record that lies in a deployment at its site, or NaN."""
     spans = pd.DataFrame({"site": place, "opened": opened, "closed": closed}).sort_values("opened")
     spans["closed"] = spans.groupby("site")["closed"].cummax()  # deployments may overlap
-    asked = pd.DataFrame({"site": site, "opened": when.seconds}).sort_values("opened")
+    asked = pd.DataFrame({"site": site.astype(place.dtype), "opened": when.seconds}).sort_values(
+        "opened"
+    )
     back = np.argsort(asked.index)
     reach = pd.merge_asof(asked, spans, on="opened", by="site")["closed"].to_numpy(float)[back]
     ahead = spans.assign(next=spans["opened"])

@@ -109,7 +109,7 @@ class Surveys(Report):
         key += visit_codes
         response = numbers(frame[y]) if y else np.zeros(len(frame))
         if np.any(key[1:] < key[:-1]):
-            order = np.argsort(key, kind="stable")
+            order = _stable_order(key)
             frame = frame.take(order)
             cells, group, key, response = (part[order] for part in (cells, group, key, response))
 
@@ -307,6 +307,14 @@ class Surveys(Report):
             "Covariates": pd.DataFrame.from_dict(covariates, "index").head(30),
         }
         return Summary(title, tables=tables)
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """Sorting each key together with its place is several times faster than a stable argsort."""
+    bits = len(keys).bit_length()
+    if int(keys.max()).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << bits | np.arange(len(keys))) & (2**bits - 1)
 
 
 def _range(column: pd.Series) -> str:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxocc.errors import InputError
-from jaxocc.inference.optimiser import Outcome, Run, climb_arguments
+from jaxocc.inference.optimiser import Outcome, Run, request_of
 
 CHUNK = 64  # runs between writes
 
@@ -75,8 +75,7 @@ def _key(run: Run, digests: dict[int, bytes]) -> bytes:
                 + str(array.shape).encode()
             )
         key.update(digests[id(array)])
-    for argument in climb_arguments(run):
-        key.update(argument.tobytes())
+    key.update(request_of(run).tobytes())
     return key.digest()
 
 

@@ -12,8 +12,9 @@ from jax import Array
 from jaxocc.data.columns import listing, no_such, show
 from jaxocc.data.layout import Level
 from jaxocc.errors import InputError
+from jaxocc.inference.curvature import FLAT
 from jaxocc.inference.fit import Fit, require_fit
-from jaxocc.inference.optimiser import Run, climb, climb_arguments
+from jaxocc.inference.optimiser import Run, climb, optimum_in, request_of
 from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.predictor import Predictor
 from jaxocc.models.sums import Blocks, block_predictors, loglik_value
@@ -191,16 +192,17 @@ class Differentiable:
         )
 
         def solve(_: Any, start: Array) -> Array:
-            given, *rest = climb_arguments(
-                Run(likelihood, self.fit.theta, self.fit.root, 1e-17, True, 300)
+            run = Run(likelihood, self.fit.theta, self.fit.root, 1e-17, True, 300)
+            request = (
+                jnp.asarray(request_of(run)).at[0, : len(pinned)].set(pinned.at[free].set(start))
             )
-            vectors = jnp.asarray(given).at[0].set(pinned.at[free].set(start))
-            (slots, gradient), _, probed = climb(
-                likelihood.structure, groups, vectors, *map(jnp.asarray, rest)
+            theta, gradient, information = optimum_in(
+                run, climb(likelihood.structure, groups, request)
             )
-            bends = jnp.linalg.eigvalsh(probed[: len(free), free] + gradient[free])
-            is_clean = (bends[0] > 1e-11) & (jnp.linalg.norm(gradient[free] @ self.fit.root) < 1e-4)
-            return jnp.where(is_clean, slots[free], jnp.nan)
+            is_firm = jnp.linalg.eigvalsh(information)[0] > FLAT
+            return jnp.where(
+                is_firm & (jnp.linalg.norm(gradient @ run.basis) < 1e-4), theta, jnp.nan
+            )
 
         theta = jnp.asarray(self.fit.theta)
         if len(free):

@@ -16,6 +16,7 @@ from jaxocc.models.model import Model
 from jaxocc.models.sums import Blocks, loglik_and_gradient
 
 LONGEST_STEP = 2.0  # on the link scale; longer ones land on plateaus where gradients vanish
+GROWTH = 0.25  # or this share of the coefficients' size, so that those on their way to infinity get there
 PROBE = 1e-7  # the step over which gradients are differenced for the curvature
 MOST_TRIALS = 20  # in one line search
 
@@ -54,10 +55,11 @@ class _Climb(NamedTuple):
     differences: Array
 
 
-def climb(
-    structure: Model, groups: Blocks, vectors: Array, basis: Array, probes: Array, settings: Array
-) -> tuple[Array, Array, Array]:
-    (origin, centre, precision), (tolerance, budget, n_probes) = vectors, settings
+def climb(structure: Model, groups: Blocks, request: Array) -> Array:
+    """From what `request_of` packs to what `outcome_of` unpacks: each array that crosses between
+    Python and a device costs as much as several evaluations of a small likelihood."""
+    (origin, centre, precision, probes), basis = request[:4, :-3], request[4:, :-3]
+    tolerance, budget, n_probes = request[0, -3:]
     lbfgs = optax.scale_by_lbfgs()
 
     def turn(state: _Climb, position: Array, loss: Array, gradient: Array) -> _Climb:
@@ -71,7 +73,8 @@ def climb(
         )
         descent, memory = lbfgs.update(pull, memory, position)
         slope = -descent @ pull
-        longest = LONGEST_STEP / jnp.linalg.norm(basis @ descent)
+        size = jnp.linalg.norm(jnp.where(basis.any(1), origin + basis @ position, 0))
+        longest = jnp.maximum(LONGEST_STEP, GROWTH * size) / jnp.linalg.norm(basis @ descent)
         return state._replace(
             position=position,
             loss=loss,
@@ -125,34 +128,31 @@ def climb(
         lbfgs.init(zeros), count, jnp.array(True), count, jnp.zeros_like(basis),
     )  # fmt: skip
     end = lax.while_loop(lambda state: state.climbing | (state.probed < n_probes), step, start)
-    reached = jnp.stack([origin + basis @ end.position, -end.gradient])
-    return reached, jnp.stack([-end.loss, end.evaluations]), end.differences
+    rows = jnp.vstack([origin + basis @ end.position, -end.gradient, end.differences])
+    return jnp.append(rows, jnp.stack([-end.loss, end.evaluations]))
 
 
-def climb_arguments(run: Run) -> tuple[np.ndarray, ...]:
+def request_of(run: Run) -> np.ndarray:
     likelihood = run.likelihood
-    origin, free = likelihood.slots(run.start), likelihood.free
-    basis = np.zeros((len(origin), len(origin)))
-    basis[free, : run.basis.shape[1]] = run.basis
-    vectors = np.zeros((3, len(origin)))
-    vectors[0] = origin
+    free, size = likelihood.free, len(likelihood.pinned)
+    request = np.zeros((size + 4, size + 3))
+    request[0] = *likelihood.slots(run.start), run.tolerance, run.budget, run.curvature * len(free)
     if likelihood.penalty is not None:
-        vectors[1:, free] = likelihood.penalty
-    probes = np.zeros(len(origin), int)
-    probes[: len(free)] = free
-    return (
-        vectors,
-        basis,
-        probes,
-        np.array([run.tolerance, run.budget, run.curvature * len(free)], float),
-    )
+        request[1:3, free] = likelihood.penalty
+    request[3, : len(free)] = free
+    request[4 + free, : run.basis.shape[1]] = run.basis
+    return request
 
 
-def outcome_of(run: Run, vectors: np.ndarray, scalars: np.ndarray, probed: np.ndarray) -> Outcome:
+def optimum_in(run: Run, reply: Any) -> tuple[Any, Any, Any]:
+    """theta, its gradient and its information, from a reply that may be traced."""
     free = run.likelihood.free
-    theta, gradient = vectors[:, free]
-    information = np.zeros((0, 0))
-    if run.curvature:
-        information = (probed[: len(free), free] + gradient) / PROBE
-        information = (information + information.T) / 2
-    return Outcome(theta, float(scalars[0]), gradient, information, int(scalars[1]))
+    rows = reply[:-2].reshape(-1, len(run.likelihood.pinned))[: 2 + run.curvature * len(free)]
+    rows = rows.take(free, 1)  # contiguous, as a loaded fit's are, so that both round alike
+    information = (rows[2:] + rows[1]) / PROBE if run.curvature else np.zeros((0, 0))
+    return rows[0], rows[1], (information + information.T) / 2
+
+
+def outcome_of(run: Run, reply: np.ndarray) -> Outcome:
+    theta, gradient, information = optimum_in(run, reply)
+    return Outcome(theta, float(reply[-2]), gradient, information, int(reply[-1]))

@@ -8,26 +8,39 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxocc.inference.checkpoints import remembered
-from jaxocc.inference.optimiser import Outcome, Run, climb, climb_arguments, outcome_of
+from jaxocc.inference.optimiser import Outcome, Run, climb, outcome_of, request_of
 from jaxocc.kernels import devices
 from jaxocc.kernels.compiling import program
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Block, Model
 from jaxocc.models.sums import Blocks, is_collective
 
+QUEUE, QUICK = 6, 40_000  # runs in one call, for a likelihood of fewer numbers than this
 MOST_LANES = 256
 WORKSPACE = 400  # a generous guess at the bytes that a gradient needs for each visit
 
-_climb_one = program(0)(climb)
+
+@program(0)
+def _climb_queue(structure: Model, groups: Blocks, requests: jax.Array) -> jax.Array:
+    """Runs of one likelihood, one after another, up to the first blank request."""
+    size = requests.shape[2] - 3
+
+    def step(number: jax.Array, replies: jax.Array) -> jax.Array:
+        return replies.at[number].set(climb(structure, groups, requests[number]))
+
+    replies = jnp.zeros((len(requests), (size + 2) * size + 2))
+    return jax.lax.fori_loop(0, (requests[:, 0, -2] > 0).sum(), step, replies)
 
 
 @program(0)
-def _climb_lanes(structure: Model, groups: Blocks, *arguments: jax.Array) -> Any:
+def _climb_lanes(structure: Model, groups: Blocks, requests: jax.Array) -> jax.Array:
     """Runs that share their designs; everything else has the lanes on a first axis."""
     axes = tuple(Block(None, 0, 0, 0) for _ in groups)  # type: ignore[arg-type]
-    return jax.vmap(functools.partial(climb, structure), (axes, 0, 0, 0, 0))(groups, *arguments)
+    return jax.vmap(functools.partial(climb, structure), (axes, 0))(groups, requests)
 
 
 def maximise(runs: Sequence[Run]) -> list[Outcome]:
@@ -66,13 +79,24 @@ def _stay(arrays: Any) -> Any:
 
 
 def _one_by_one(runs: Sequence[Run]) -> Iterable[Outcome]:
-    def execute(run: Run, place: Callable) -> Outcome:
-        results = _climb_one(
-            run.likelihood.structure, place(run.likelihood.compact), *climb_arguments(run)
-        )
-        return outcome_of(run, *map(np.asarray, results))
+    def capacity(likelihood: Likelihood) -> int:
+        """Calls cost more than short climbs do, so those share one."""
+        cells = sum(array.size for array in jax.tree.leaves(likelihood.groups))
+        return QUEUE if cells < QUICK and len(likelihood.pinned) <= 64 else 1
 
-    return side_by_side(execute, runs, any(is_collective(run.likelihood.groups) for run in runs))
+    def execute(queue: list[Run], place: Callable) -> list[Outcome]:
+        likelihood, first = queue[0].likelihood, request_of(queue[0])
+        requests = np.zeros((capacity(likelihood), *first.shape))
+        requests[: len(queue)] = [first, *map(request_of, queue[1:])]
+        replies = _climb_queue(likelihood.structure, place(likelihood.compact), requests)
+        return list(map(outcome_of, queue, np.asarray(replies)))
+
+    queues = []
+    for likelihood, alike in itertools.groupby(runs, lambda run: run.likelihood):
+        while queue := list(itertools.islice(alike, capacity(likelihood))):
+            queues.append(queue)
+    collective = any(is_collective(queue[0].likelihood.groups) for queue in queues)
+    return itertools.chain.from_iterable(side_by_side(execute, queues, collective))
 
 
 def _in_lanes(runs: Sequence[Run]) -> Iterable[Outcome]:
@@ -109,14 +133,9 @@ def _in_lanes(runs: Sequence[Run]) -> Iterable[Outcome]:
             )
             for blocks in zip(*(run.likelihood.groups for run in own), strict=True)
         )
-        arguments = map(np.stack, zip(*map(climb_arguments, own), strict=True))
-        results = jax.device_get(
-            _climb_lanes(own[0].likelihood.structure, place(groups), *arguments)
-        )
-        return [
-            (number, outcome_of(runs[number], *(each[lane] for each in results)))
-            for lane, number in enumerate(numbers)
-        ]
+        requests = np.stack([request_of(run) for run in own])
+        replies = np.asarray(_climb_lanes(own[0].likelihood.structure, place(groups), requests))
+        return list(zip(numbers, map(outcome_of, own, replies), strict=False))
 
     outcomes = dict(itertools.chain.from_iterable(side_by_side(execute, chunks, False)))
     return [outcomes[number] for number in range(len(runs))]

@@ -61,17 +61,20 @@ def loglik_and_gradient(structure: Model, slots: Array, groups: Blocks) -> tuple
     """Differentiating block by block keeps the intermediate values in cache."""
 
     def share(slots: Array, blocks: Block) -> Array:
-        def add(total: Array, block: Block) -> Array:
+        def add(total: Array, number: Any) -> Array:
+            block = jax.tree.map(lambda array: array[number], blocks)
             value, gradient = jax.value_and_grad(block_loglik, 1)(structure, slots, block)
             return total + jnp.append(gradient, value)
 
-        def step(total: Array, block: Block) -> tuple[Array, None]:
-            return jax.lax.cond(block.weight.any(), add, lambda same, _: same, total, block), None
+        def step(number: Array, total: Array) -> Array:
+            return jax.lax.cond(
+                blocks.weight[number].any(), add, lambda same, _: same, total, number
+            )
 
         zero = jnp.zeros((1, len(slots) + 1))
-        if len(blocks.y) == 1:
-            return add(zero, jax.tree.map(lambda array: array[0], blocks))
-        return jax.lax.scan(step, zero, blocks)[0]
+        return (
+            jax.lax.fori_loop(0, len(blocks.y), step, zero) if len(blocks.y) > 1 else add(zero, 0)
+        )
 
     totals = []
     for each in groups:

@@ -89,7 +89,7 @@ def _quantiles(ax: Axes, ordered: np.ndarray, cloud: dict[str, Any]) -> None:
     lower, upper = ndtri(betaincinv(ranks + 1, count - ranks, [[0.025], [0.975]]))
     ax.fill_between(normal[ranks], lower, upper, color="0.88", linewidth=0)
     ax.plot(normal, ordered, color=COLOURS[0], **cloud)
-    ax.axline((0, 0), slope=1, **GUIDE | {"zorder": 1.5})
+    ax.axline((0, 0), slope=1, **GUIDE).set_zorder(1.5)
     ax.set_xlabel("Normal quantile")
 
 
@@ -105,7 +105,7 @@ def _against(ax: Axes, column: pd.Series, values: pd.Series, cloud: dict[str, An
     grouped = pd.DataFrame({"x": x, "estimate": values.to_numpy()}).groupby(groups)
     means, reach = grouped.mean(), 2 / np.sqrt(grouped.size())
     ax.plot(shown, values, color="0.75", zorder=1, **cloud)
-    ax.axhline(0, **GUIDE | {"color": "k", "zorder": 1.5})
+    ax.axhline(0, **GUIDE).set(color="k", zorder=1.5)
     dots(
         ax,
         means["x"],

@@ -62,7 +62,7 @@ def _band(ax: Axes, x: pd.Index, table: pd.DataFrame, label: str | None) -> None
     alone = lacking[:-2] & ~lacking[1:-1] & lacking[2:]  # a band of one point has no width
     if alone.any():
         ax.vlines(x[alone], lower[alone], upper[alone], style["color"], alpha=0.4)
-    line = style | ({"marker": ""} if len(x) > MOST_MARKERS else {})
+    line: Any = style | ({"marker": ""} if len(x) > MOST_MARKERS else {})
     ax.plot(x, estimate, **line, label=label and plain(label), gid="estimates")
     marked = np.flatnonzero(lacking[1:-1])[:: 1 + len(x) // MOST_MARKERS]
     open_markers(ax, x[marked], estimate[marked], style)

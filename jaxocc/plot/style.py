@@ -110,8 +110,15 @@ def lacks_limits(table: pd.DataFrame) -> np.ndarray:
 def open_markers(ax: Axes, x: Any, y: Any, style: dict[str, Any]) -> None:
     """Mark estimates that have no limits."""
     if len(x):
-        hollow = {"markerfacecolor": "white", "markersize": 6.5, "linestyle": "", "zorder": 3}
-        ax.plot(x, y, **style | hollow, label="No limits", gid="no limits", clip_on=False)
+        hollow: Any = {"markerfacecolor": "white", "markersize": 6.5, "linestyle": "", "zorder": 3}
+        ax.plot(
+            x,
+            y,
+            **hollow | {key: style[key] for key in ("color", "marker")},
+            label="No limits",
+            gid="no limits",
+            clip_on=False,
+        )
 
 
 def dots(
@@ -125,8 +132,6 @@ def dots(
     (ax.hlines if across else ax.vlines)(
         places, lower, upper, style["color"], linewidth=1.2, alpha=0.35 if crowded else 1
     )
-    small = {"markersize": 2} if crowded else {}
-    ax.plot(
-        *points, **style | small, label=None if label is None else plain(label), gid="estimates"
-    )
+    style |= {"markersize": 2} if crowded else {}
+    ax.plot(*points, **style, label=None if label is None else plain(label), gid="estimates")
     open_markers(ax, *points[:, lacking], style)  # type: ignore[call-arg]

@@ -1,5 +1,6 @@
 """From the text in cells to numbers and names."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -26,11 +27,13 @@ def clean(cell: str) -> str:
     return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
+@functools.lru_cache(4096)
 def readings(cell: str) -> str:
     """The decimal marks under which a cell is a number: both for 12 and for 1,234."""
     return "".join(mark for mark, pattern in WRITTEN_WITH.items() if pattern.fullmatch(cell))
 
 
+@functools.lru_cache(4096)
 def is_word(cell: str) -> bool:
     return cell.casefold() not in MARKS and not readings(cell)
 

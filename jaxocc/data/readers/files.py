@@ -15,6 +15,7 @@ File = str | os.PathLike[str]
 
 MAX_BYTES = 2_000_000_000
 MAX_VISITS = 50_000_000
+END_OF_FILE = "\x1a"  # DOS programs write this
 
 
 def check_size(size: float, limit: int, unit: str) -> None:
@@ -32,17 +33,19 @@ def existing(path: File) -> Path:
     return file
 
 
-def read_text(file: Path, encoding: str) -> str:
+def text_pieces(file: Path, encoding: str, size: int = 2**17) -> Iterator[str]:
+    """The text in pieces of about `size` characters that end with a line."""
     try:
-        text = file.read_text(encoding).removeprefix("\ufeff")
+        with file.open(encoding=encoding) as stream:
+            while piece := stream.read(size) + stream.readline():
+                if "\0" in piece:
+                    raise InputError(f"{file.name} is not {encoding} text. Give its `encoding`.")
+                yield piece.removeprefix("\ufeff").removesuffix(END_OF_FILE)
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{file.name} is not {encoding} text ({error}). Save it as UTF-8, or give its "
             "`encoding`, such as 'cp1252' or 'utf-16'."
         ) from None
-    if "\0" in text:
-        raise InputError(f"{file.name} is not {encoding} text. Give its `encoding`.")
-    return text.removesuffix("\x1a")  # DOS programs end a file with this
 
 
 def sheet_text(file: Path, sheet: str | int, decimal: str) -> str:

@@ -17,7 +17,10 @@ def find_header(rows: list[Row], header: int | None) -> tuple[Row | None, int]:
     `rows` are the first rows of the file, all of one width. `header` is the row of the names,
     counted from 1, or 0 if there is none.
     """
-    rows = [[re.sub(r"^([0-9]+)\.0$", r"\1", cell) for cell in row] for row in rows]
+    rows = [
+        [cell[:-2] if cell.endswith(".0") and cell[:-2].isdecimal() else cell for cell in row]
+        for row in rows
+    ]
     places = [place for place, row in enumerate(rows) if any(row)]
     if header is not None and header != 0:
         if header - 1 not in places:

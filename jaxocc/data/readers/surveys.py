@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxocc.data.columns import is_number, labels, listing
 from jaxocc.data.readers import visits
-from jaxocc.data.readers.files import File, existing, read_text
+from jaxocc.data.readers.files import File, existing, text_pieces
 from jaxocc.data.readers.histories import Histories
 from jaxocc.data.readers.mark import read_inp
 from jaxocc.data.readers.presence import read_pao
@@ -60,7 +60,7 @@ def read_surveys(
         _unused(file, groups=groups, covariates=covariates)
     if file.suffix.lower() in (".inp", ".pao"):
         _unused(file, y=y, header=header, **given)
-        text = read_text(file, encoding)
+        text = "".join(text_pieces(file, encoding))
         is_mark = file.suffix.lower() == ".inp"
         histories = read_inp(text, groups, covariates) if is_mark else read_pao(text, decimal)
         return _from_histories(histories, seasons, visit_covariates, season_covariates)

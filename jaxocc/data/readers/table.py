@@ -1,12 +1,14 @@
 """A CSV, TSV or Excel table, from wherever it starts in its file."""
 
+import contextlib
 import csv
-import io
 import itertools
 import re
+import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +16,20 @@ import pandas as pd
 
 from jaxocc.data.columns import is_number, refuse, require
 from jaxocc.data.readers import cells
-from jaxocc.data.readers.files import File, check_size, existing, read_text, sheet_text
+from jaxocc.data.readers.files import (
+    END_OF_FILE,
+    File,
+    check_size,
+    existing,
+    sheet_text,
+    text_pieces,
+)
 from jaxocc.data.readers.header import Row, find_header
 from jaxocc.data.readers.roles import plain
 from jaxocc.errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls")
-HEAD_ROWS, HEAD_CHARACTERS = 200, 4_000_000  # the part from which the layout is worked out
+HEAD_ROWS, HEAD_PIECES = 200, 30  # the part from which the layout is worked out
 MAX_COLUMNS = 100_000
 UNNAMED = "column"  # columns without a header are column1, column2, ...
 MISSING_SPELLINGS = [spelling for mark in cells.MARKS for spelling in (mark, mark.upper())]
@@ -41,12 +50,18 @@ def read_table(path: File, verbatim: Collection[str], dialect: Dialect) -> pd.Da
     file = existing(path)
     if dialect.decimal not in (None, ".", ","):
         raise InputError(f"`decimal` must be '.' or ',', not {dialect.decimal!r}.")
-    if file.suffix.lower() in WORKBOOKS:
-        text, separators = sheet_text(file, dialect.sheet, dialect.decimal or "."), ","
-    else:
-        text, separators = read_text(file, dialect.encoding), "\t;,|"
-    lines = text[:HEAD_CHARACTERS].split("\n", HEAD_ROWS)[:HEAD_ROWS]
-    separator, rows, ends = max((_head(lines, each) for each in separators), key=_regularity)
+    if file.suffix.lower() not in WORKBOOKS:
+        return _read(file, "\t;,|", verbatim, dialect)
+    with tempfile.TemporaryDirectory() as folder:
+        sheet = Path(folder, file.name)
+        sheet.write_text(sheet_text(file, dialect.sheet, dialect.decimal or "."), "utf-8")
+        return _read(sheet, ",", verbatim, dialect._replace(encoding="utf-8"))
+
+
+def _read(file: Path, separators: str, verbatim: Collection[str], dialect: Dialect) -> pd.DataFrame:
+    start = "".join(itertools.islice(text_pieces(file, dialect.encoding), HEAD_PIECES))
+    lines = start.split("\n", HEAD_ROWS)[:HEAD_ROWS]
+    separator, rows = max((_head(lines, each) for each in separators), key=_regularity)
     check_size(width := max(map(len, rows), default=0), MAX_COLUMNS, "columns")
     if not any(sum(map(bool, row)) > 1 for row in rows):
         advice = "Give its `sheet`" if separators == "," else "Separate cells by commas or tabs"
@@ -68,8 +83,7 @@ def read_table(path: File, verbatim: Collection[str], dialect: Dialect) -> pd.Da
     if header is None and any(re.match(r"0\d|\d+\.\d*0$", row[first]) for row in rows[skipped:]):
         kept.add(first)
 
-    data = text[sum(len(line) + 1 for line in lines[: ends[skipped]]) :].encode()
-    body = _body(data, rows[skipped:], separator, decimal, kept, skipped)
+    body = _body(file, dialect.encoding, rows[skipped:], separator, decimal, kept, skipped)
     for k, column in body.items():
         if not is_number(column):
             named = column.rename(titles[k] or f"{UNNAMED}{k + 1}")
@@ -81,55 +95,63 @@ def read_table(path: File, verbatim: Collection[str], dialect: Dialect) -> pd.Da
     return _tidy(body, titles, first, header is not None)
 
 
-def _head(lines: list[str], separator: str) -> tuple[str, list[Row], list[int]]:
-    """The first rows under one separator, and how many lines come before each."""
+def _head(lines: list[str], separator: str) -> tuple[str, list[Row]]:
+    """The first rows under one separator."""
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    rows, ends = [], [0]
-    try:
+    rows = []
+    with contextlib.suppress(csv.Error):  # an endless cell: under this separator, the table ends
         for row in reader:
             rows.append([cells.clean(cell) for cell in row])
-            ends.append(reader.line_num)
-    except csv.Error:  # an endless cell: under this separator, the table ends here
-        pass
-    return separator, rows, ends
+    return separator, rows
 
 
-def _regularity(head: tuple[str, list[Row], list[int]]) -> int:
+def _regularity(head: tuple[str, list[Row]]) -> int:
     """The most rows that split into the same number of cells."""
     return max(Counter(len(row) for row in head[1] if len(row) > 1).values(), default=0)
 
 
 def _body(
-    data: bytes, rows: list[Row], separator: str, decimal: str | None, kept: set[int], skipped: int
+    file: Path,
+    encoding: str,
+    rows: list[Row],
+    separator: str,
+    decimal: str | None,
+    kept: set[int],
+    skipped: int,
 ) -> pd.DataFrame:
     """Plain numbers are read here, at speed. Anything else is left as text."""
     require(pd.DataFrame(rows), [])
     heads = list(zip(*rows, strict=True))
     numbered = {k for k in kept if cells.are_integers(heads[k])}
-    if numbered and _pads_a_number(data):
+    if sum(map(_pads_a_number, text_pieces(file, encoding))):  # this also checks all of the text
         numbered = set()
     types: dict[int, Any] = {
         k: "category" if len(set(head)) < len(head) / 10 and k not in kept else object
         for k, head in enumerate(heads)
         if k not in numbered and (k in kept or not decimal or any(map(cells.is_word, set(head))))
     }
-    missing = {k: [""] if k in kept else MISSING_SPELLINGS for k in range(len(heads))}
-    body = _parse(data, separator, missing, decimal, types, skipped)
+    missing = {
+        k: [END_OF_FILE, *([""] if k in kept else MISSING_SPELLINGS)] for k in range(len(heads))
+    }
+    body = _parse(file, encoding, separator, missing, decimal, types, skipped)
     if any(body[k].dtype.kind != "i" for k in numbered):  # names further down are not integers
         types |= dict.fromkeys(numbered, object)
-        body = _parse(data, separator, missing, decimal, types, skipped)
+        body = _parse(file, encoding, separator, missing, decimal, types, skipped)
     return body
 
 
-def _pads_a_number(data: bytes) -> bool:
+def _pads_a_number(text: str) -> bool:
     """Whether any cell starts like 007. If none does, numbered sites can skip the slow text path."""
-    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
-    zeros = np.flatnonzero((codes[:-1] == ord("0")) & (codes[1:] - ord("0") < 10))
-    return bool(np.isin(codes[zeros - 1], list(b'\n\t ",;|+')).any())
+    codes = np.frombuffer(f"\n{text}".encode(), np.uint8)
+    before, zero, after = codes[:-2], codes[1:-1] == ord("0"), codes[2:]
+    in_number = before - ord("-") < 14  # a sign, point, digit or colon
+    starts = before[zero & (after - ord("0") < 10) & ~in_number]
+    return not set(b'\n\t ",;|+').isdisjoint(starts.tolist())
 
 
 def _parse(
-    data: bytes,
+    file: Path,
+    encoding: str,
     separator: str,
     missing: dict[int, list[str]],
     decimal: str | None,
@@ -137,9 +159,20 @@ def _parse(
     skipped: int,
 ) -> pd.DataFrame:
     try:
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        with (
+            file.open(encoding=encoding) as stream,
+            warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
+        ):
+            # Given the name, pandas uses several cores, but it skips rows wrongly if they end in CR.
+            stream.read(2**20)
+            source = file if stream.newlines in ("\n", "\r\n") else stream
+            stream.seek(0)
             body = pd.read_csv(
-                io.BytesIO(data),
+                source,
+                encoding=encoding,
+                compression=None,
+                header=None,
+                skiprows=skipped,
                 sep=separator,
                 names=list(missing),
                 decimal=decimal or ".",
@@ -152,8 +185,9 @@ def _parse(
             )
     except pd.errors.ParserError as error:
         reason = str(error).rpartition("error: ")[2].strip()
-        reason = re.sub(r"line (\d+)", lambda m: f"row {int(m[1]) + skipped}", reason)
-        reason = re.sub(r"at row (\d+)", lambda m: f"at row {int(m[1]) + skipped + 1}", reason)
+        reason = re.sub(r"at row (\d+)", lambda m: f"at row {int(m[1]) + 1}", reason).replace(
+            "line ", "row "
+        )
         raise InputError(f"Look for a stray {separator!r} or quotation mark: {reason}.") from None
     return body.set_axis(pd.RangeIndex(skipped + 1, skipped + 1 + len(body)))
 
