@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -14,7 +13,6 @@ from jaxocc.inference.fit import Fit, require_fit
 from jaxocc.inference.fitting import fit_likelihoods
 from jaxocc.inference.implicit import Differentiable, Optimised
 from jaxocc.inference.progress import progress
-from jaxocc.kernels.compiling import program
 from jaxocc.models.observations import Detection, FalsePositives
 from jaxocc.models.occupancy import Occupancy
 from jaxocc.summary import Report, Summary
@@ -63,24 +61,18 @@ def sensitivity(fit: Fit, quantity: Quantity | None = None, **assumed: float) ->
     name, function = _function(
         fit, quantity or ("occupancy" if fit.model.has_states else "presence")
     )
-    selection, ones = fit.likelihood.selection, np.ones(fit.n_sites)
-    shifts = {
-        covariate: np.zeros(selection.layout.size(level))
-        for covariate, level in refit.covariates.items()
-    }
-    assumed = {key: float(value) for key, value in assumed.items()}
+    selection, assumed = (
+        fit.likelihood.selection,
+        {key: float(value) for key, value in assumed.items()},
+    )
 
-    def value_of(inputs: tuple, extra: dict[str, Any]) -> Any:
-        result = function(refit.refit(*inputs), **extra)
+    def value_of(optimised: Optimised, extra: dict[str, Any]) -> Any:
+        result = function(optimised, **extra)
         if np.size(result) != 1:
             raise InputError("The quantity must be one number.")
         return result.reshape(())
 
-    value, ((weights, fixed, columns, shifts), extra) = jax.device_get(
-        program()(jax.value_and_grad(value_of, (0, 1)))(
-            (ones, refit.fixed, refit.columns, shifts), assumed
-        )
-    )
+    value, ((weights, fixed, columns, shifts), extra) = refit.derivatives(value_of, assumed)
     if not np.isfinite(value):
         raise InputError(
             "The quantity, or the optimum, is not smooth enough here for a derivative."

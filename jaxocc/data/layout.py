@@ -62,7 +62,7 @@ class Layout:
         counts = np.bincount(cells, minlength=n_sites * n_seasons).reshape(n_sites, n_seasons)
         first = (np.cumsum(counts) - counts.ravel()).reshape(counts.shape)
         budget = BLOCK_CELLS if devices.is_cpu() else int(min(devices.device_memory() / 4000, 1e7))
-        budget, depths = min(budget, 2 * budget // breadth), counts.max(1)
+        budget, depths = budget // breadth, counts.max(1)
         sets = [np.arange(n_sites)] if like else list(_similar_sites(depths, n_seasons))
         shapes = [
             _shape(*(like or (len(each), int(depths[each].max()))), n_seasons, budget, bool(like))

@@ -1,6 +1,7 @@
 """A fit as a differentiable function of its inputs, by the implicit function theorem."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +16,72 @@ from jaxocc.errors import InputError
 from jaxocc.inference.curvature import FLAT
 from jaxocc.inference.fit import Fit, require_fit
 from jaxocc.inference.optimiser import Run, climb, optimum_in, request_of
+from jaxocc.inference.running import maximise
+from jaxocc.kernels.compiling import program
 from jaxocc.models.likelihood import Likelihood
+from jaxocc.models.model import Block, Model
 from jaxocc.models.predictor import Predictor
 from jaxocc.models.sums import Blocks, block_predictors, loglik_value
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _optimum(structure: Model, free: Array, request: Array, pinned: Array, groups: Blocks) -> Array:
+    """The slots at the optimum of a run; NaN if it is not a clean one."""
+
+    def score(theta: Array) -> Array:
+        return jax.grad(loglik_value, 1)(structure, pinned.at[free].set(theta), groups)[free]
+
+    def solve(_: Any, start: Array) -> Array:
+        reply = climb(
+            structure, groups, request.at[0, : len(pinned)].set(pinned.at[free].set(start))
+        )
+        theta, gradient, information = optimum_in(reply, len(pinned), free, True)
+        bends, axes = jnp.linalg.eigh(information)
+        is_clean = (bends[0] > FLAT) & (jnp.sum((gradient @ axes) ** 2 / bends) < 1e-8)
+        return jnp.where(is_clean, theta, jnp.nan)
+
+    def solve_linear(linear: Callable, y: Array) -> Array:
+        return jnp.linalg.solve(jax.jacfwd(linear)(y), y)
+
+    return pinned.at[free].set(jax.lax.custom_root(score, request[0, free], solve, solve_linear))
+
+
+@program(0)
+def _bend(structure: Model, direction: Array, slots: Array, groups: Blocks) -> tuple[Array, Blocks]:
+    """How the log-likelihood's slope along a direction changes with the slots and with the data."""
+
+    def slope(slots: Array, groups: Blocks) -> Array:
+        return jax.jvp(lambda at: loglik_value(structure, at, groups), (slots,), (direction,))[1]
+
+    return jax.grad(slope, (0, 1))(slots, groups)
+
+
+@jax.jit
+def _packed(values: Array, fill: float, rows: Array) -> Array:
+    return jnp.append(values, fill)[rows]
+
+
+@jax.jit
+def _shifted(design: Array, slopes: Array, shift: Array, units: Array) -> Array:
+    return design + slopes * shift[units][:, None]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _cells(structure: Model, kind: str, name: str, slots: Array, sites: Blocks, s2: Any) -> Array:
+    """A "parameter", "occupancy" or "presence" for every cell of every block, end to end."""
+
+    def of_block(block: Block) -> Array:
+        predictors = block_predictors(structure, slots, block)
+        if kind == "presence":
+            prior: Any = structure
+            return prior.presence(
+                predictors, jnp.nan_to_num(block.y), **block.columns, s2=s2, target=None
+            )
+        if kind == "occupancy":
+            return structure.occupancy(predictors, block)[name]
+        return structure.parameters[name].link.traced_inverse(predictors[name])
+
+    return jnp.concatenate([jax.lax.map(of_block, blocks).ravel() for blocks in sites])
 
 
 class Optimised:
@@ -27,45 +91,37 @@ class Optimised:
     coefficients. `smoothed` and `projected` are P(occupied), shaped (sites, seasons).
     """
 
-    def __init__(self, likelihood: Likelihood, theta: Array, slots: Array, sites: Blocks) -> None:
-        self._likelihood, self._slots, self._sites = likelihood, slots, sites
-        self.coef = likelihood.coefficients(theta)
-
-    def _table(self, level: Level, function: Any) -> Any:
-        """A function of each block and its predictors, for each row of the level's table."""
-        structure, layout = self._likelihood.structure, self._likelihood.selection.layout
-        parts = [
-            jax.lax.map(
-                lambda block: function(block_predictors(structure, self._slots, block), block),
-                blocks,
-            )
-            for blocks in self._sites
-        ]
-        shapes = [rows.shape for rows in layout.positions(level)]
-        starts = np.cumsum([0, *map(np.prod, shapes)])
-        places = layout.unpack(
-            level,
-            [
-                start + np.arange(np.prod(shape)).reshape(shape)
-                for start, shape in zip(starts, shapes, strict=False)
-            ],
+    def __init__(self, likelihood: Likelihood, slots: Array, groups: Blocks) -> None:
+        self._likelihood, self._slots, self._sites = (
+            likelihood,
+            slots,
+            groups[: len(likelihood.sites)],
         )
-        return jnp.concatenate([part.ravel() for part in parts])[places]
+
+    @cached_property
+    def coef(self) -> dict[str, Array]:
+        return self._likelihood.coefficients(self._slots[self._likelihood.free])
+
+    def _table(self, level: Level, kind: str, name: str = "", s2: Any = None) -> Array:
+        """One value for each row of the level's table."""
+        layout = self._likelihood.selection.layout
+        rows = np.concatenate([each.ravel() for each in layout.positions(level)])
+        places = np.zeros(layout.size(level) + 1, int)
+        places[rows] = np.arange(len(rows))
+        return _cells(self._likelihood.structure, kind, name, self._slots, self._sites, s2)[
+            places[:-1]
+        ]
 
     def __getitem__(self, parameter: str) -> Array:
         parameters = self._likelihood.model.parameters
         if parameter not in parameters:
             raise no_such("parameter", parameter, parameters)
-        values = self._table(
-            parameters[parameter].level, lambda predictors, _: predictors[parameter]
-        )
-        return parameters[parameter].link.traced_inverse(values)
+        return self._table(parameters[parameter].level, "parameter", parameter)
 
-    def _occupancy(self, kind: str) -> Array:
-        values = self._table(
-            "season", lambda *both: self._likelihood.structure.occupancy(*both)[kind]
+    def _occupancy(self, name: str) -> Array:
+        return self._table("season", "occupancy", name).reshape(
+            -1, self._likelihood.selection.n_seasons
         )
-        return values.reshape(-1, self._likelihood.selection.n_seasons)
 
     @property
     def smoothed(self) -> Array:
@@ -77,15 +133,9 @@ class Optimised:
 
     def presence(self, s2: Any = None) -> Array:
         """For a count model, P(present) in each sample. s2 is for the catchability of all passes together."""
-        prior: Any = self._likelihood.structure
-        if not hasattr(prior, "presence"):
-            raise InputError(f"presence needs a model of abundance, not {type(prior).__name__}.")
-        return self._table(
-            "visit",
-            lambda predictors, block: prior.presence(
-                predictors, jnp.nan_to_num(block.y), **block.columns, s2=s2, target=None
-            ),
-        )
+        if not hasattr(model := self._likelihood.model, "presence"):
+            raise InputError(f"presence needs a model of abundance, not {type(model).__name__}.")
+        return self._table("visit", "presence", s2=s2)
 
 
 class Differentiable:
@@ -165,16 +215,53 @@ class Differentiable:
                 raise InputError(
                     f"A formula is not linear in {show(name)}, so only `sensitivity` can differentiate in it."
                 )
-        return self.refit(weights, fixed or {}, columns or {}, shifts or {})
+        pinned, groups = self._inputs(weights, fixed or {}, columns or {}, shifts or {})
+        likelihood = self.likelihood
+        if likelihood.size:
+            pinned = _optimum(
+                likelihood.structure, likelihood.free, request_of(self._run), pinned, groups
+            )
+        return Optimised(likelihood, pinned, groups)
 
-    def refit(
+    def derivatives(
+        self, function: Callable[[Optimised, Any], Array], extra: Any
+    ) -> tuple[Any, Any]:
+        """A function at the fit itself, and its derivatives in (weights, fixed, columns, shifts) and
+        in `extra`. This is what `jax.grad` of a call gives, with less to compile."""
+        likelihood, (optimum,) = self.likelihood, maximise([self._run._replace(curvature=False)])
+        shifts = {
+            name: np.zeros(self.layout.size(level)) for name, level in self.covariates.items()
+        }
+        inputs, to_arguments = jax.vjp(
+            self._inputs, np.ones(self.fit.n_sites), self.fixed, self.columns, shifts
+        )
+        slots, groups, direction = likelihood.slots(optimum.theta), inputs[1], 0 * likelihood.pinned
+        value, (*direct, by_extra) = jax.value_and_grad(
+            lambda slots, groups, extra: function(Optimised(likelihood, slots, groups), extra),
+            (0, 1, 2),
+        )(slots, groups, extra)
+        # Add the multiple of the score that cancels the derivative in theta. The fit's covariance
+        # gives it to several digits, and each round to as many more.
+        by_inputs, root = tuple(direct), self.fit.root
+        for _ in range(3):
+            direction[likelihood.free] += root @ root.T @ np.asarray(by_inputs[0])[likelihood.free]
+            by_inputs = jax.tree.map(
+                np.add, tuple(direct), _bend(likelihood.structure, direction, slots, groups)
+            )
+        return jax.device_get((value, (to_arguments(by_inputs), by_extra)))
+
+    @property
+    def _run(self) -> Run:
+        return Run(self.likelihood, self.fit.theta, self.fit.root, 1e-17, True, 300)
+
+    def _inputs(
         self,
         weights: Any,
         fixed: Mapping[str, Any],
         columns: Mapping[str, Any],
         shifts: Mapping[str, Any],
-    ) -> Optimised:
-        """As a call, but with each formula linearised in the shifts."""
+    ) -> tuple[Array, Blocks]:
+        """The pinned slots and the data, with each formula linearised in the shifts."""
         for kind, given, known in (
             ("fixed value inside its range", fixed, self.fixed),
             ("continuous column", columns, self.columns),
@@ -184,32 +271,8 @@ class Differentiable:
                 raise InputError(
                     f"{show(name)} is not a {kind}; there are {listing(known) or 'none'}."
                 )
-        likelihood, free = self.likelihood, self.likelihood.free
-        pinned, sites = self._pinned(fixed), self._sites(weights, columns, shifts)
-        groups = sites + likelihood.groups[len(sites) :]
-        score = jax.grad(
-            lambda theta: loglik_value(likelihood.structure, pinned.at[free].set(theta), groups)
-        )
-
-        def solve(_: Any, start: Array) -> Array:
-            run = Run(likelihood, self.fit.theta, self.fit.root, 1e-17, True, 300)
-            request = (
-                jnp.asarray(request_of(run)).at[0, : len(pinned)].set(pinned.at[free].set(start))
-            )
-            theta, gradient, information = optimum_in(
-                run, climb(likelihood.structure, groups, request)
-            )
-            is_firm = jnp.linalg.eigvalsh(information)[0] > FLAT
-            return jnp.where(
-                is_firm & (jnp.linalg.norm(gradient @ run.basis) < 1e-4), theta, jnp.nan
-            )
-
-        theta = jnp.asarray(self.fit.theta)
-        if len(free):
-            theta = jax.lax.custom_root(
-                score, theta, solve, lambda linear, y: jnp.linalg.solve(jax.jacfwd(linear)(y), y)
-            )
-        return Optimised(likelihood, theta, pinned.at[free].set(theta), sites)
+        sites = self._sites(weights, columns, shifts)
+        return self._pinned(fixed), sites + self.likelihood.groups[len(sites) :]
 
     def _pinned(self, fixed: Mapping[str, Any]) -> Array:
         pinned, start = jnp.asarray(self.likelihood.pinned), 0
@@ -225,8 +288,8 @@ class Differentiable:
         size = self.layout.size(level)
         if np.shape(values) not in ((), (size,)):
             raise InputError(f"Expected one value, or one for each of {size:,} rows.")
-        padded = jnp.append(jnp.broadcast_to(jnp.asarray(values, float), size), fill)
-        return [padded[rows] for rows in self.layout.positions(level)]
+        values = jnp.broadcast_to(jnp.asarray(values, float), size)
+        return [_packed(values, fill, rows) for rows in self.layout.positions(level)]
 
     def _sites(self, weights: Any, columns: Mapping[str, Any], shifts: Mapping[str, Any]) -> Blocks:
         sites = [
@@ -244,19 +307,18 @@ class Differentiable:
                 sites, self._pack(described.level, values, described.default), strict=True
             ):
                 each.columns[name] = part
-        for covariate, shift in shifts.items():
+        for covariate, given in shifts.items():
             unit = self.covariates[covariate]
+            shift = jnp.broadcast_to(given, self.layout.size(unit))
             for name, predictor in self._users(covariate).items():
-                by_row = jnp.broadcast_to(shift, self.layout.size(unit))[
-                    self._unit_of_row(predictor.level, unit)
-                ]
-                for place, slopes in enumerate(self._slopes(predictor, covariate, 1e-5)):
-                    for each, part in zip(
-                        sites, self._pack(predictor.level, slopes * by_row, 0), strict=True
-                    ):
-                        each.design[name] = (
-                            each.design[name].at[:, place].add(part.reshape(len(part), -1))
-                        )
+                units = self._unit_of_row(predictor.level, unit)
+                slopes = self._slopes(predictor, covariate, 1e-5)
+                slopes = np.pad(slopes, [(0, predictor.width - len(slopes)), (0, 1)])
+                for each, rows in zip(sites, self.layout.positions(predictor.level), strict=True):
+                    cells = rows.reshape(len(rows), -1)
+                    each.design[name] = _shifted(
+                        each.design[name], slopes[:, cells].swapaxes(0, 1), shift, units[cells]
+                    )
         return tuple(sites)
 
     def _users(self, covariate: str) -> dict[str, Predictor]:

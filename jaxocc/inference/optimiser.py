@@ -144,15 +144,15 @@ def request_of(run: Run) -> np.ndarray:
     return request
 
 
-def optimum_in(run: Run, reply: Any) -> tuple[Any, Any, Any]:
-    """theta, its gradient and its information, from a reply that may be traced."""
-    free = run.likelihood.free
-    rows = reply[:-2].reshape(-1, len(run.likelihood.pinned))[: 2 + run.curvature * len(free)]
+def optimum_in(reply: Any, size: int, free: Any, curvature: bool) -> tuple[Any, Any, Any]:
+    """theta, its gradient and its information, from a reply of `size` slots that may be traced."""
+    rows = reply[:-2].reshape(-1, size)[: 2 + curvature * len(free)]
     rows = rows.take(free, 1)  # contiguous, as a loaded fit's are, so that both round alike
-    information = (rows[2:] + rows[1]) / PROBE if run.curvature else np.zeros((0, 0))
+    information = (rows[2:] + rows[1]) / PROBE if curvature else np.zeros((0, 0))
     return rows[0], rows[1], (information + information.T) / 2
 
 
 def outcome_of(run: Run, reply: np.ndarray) -> Outcome:
-    theta, gradient, information = optimum_in(run, reply)
+    size, free = len(run.likelihood.pinned), run.likelihood.free
+    theta, gradient, information = optimum_in(reply, size, free, run.curvature)
     return Outcome(theta, float(reply[-2]), gradient, information, int(reply[-1]))

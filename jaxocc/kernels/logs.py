@@ -31,8 +31,9 @@ def safe_log(x: ArrayLike) -> Array:
     # A product, not more bit shifts, because higher derivatives can bypass the rule below.
     mantissa = positive * lax.bitcast_convert_type((1023 - exponent) << 52, float)
     s = (mantissa - 1) / (mantissa + 1)
-    square, series = s * s, 2 / 19
-    for power in range(17, 0, -2):
+    square = s * s
+    series = square * (2 / 19) + 2 / 17
+    for power in range(15, 0, -2):
         series = series * square + 2 / power
     return jnp.where(x <= 0, LOG_ZERO, exponent * np.log(2) + s * series)
 

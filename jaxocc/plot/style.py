@@ -125,7 +125,7 @@ def dots(
     ax: Axes, places: Any, table: pd.DataFrame, label: Any = None, across: bool = False, **own: Any
 ) -> None:
     """Estimates at these places, with their limits as lines: upright, or `across`."""
-    style = next_series(ax)[1] | {"linestyle": ""} | own
+    style: Any = next_series(ax)[1] | {"linestyle": ""} | own
     estimate, lower, upper = table[LIMITS].to_numpy(float).T
     points, lacking = np.array([places, estimate])[:: -1 if across else 1], lacks_limits(table)
     crowded = len(table) > MOST_NAMES
