@@ -95,11 +95,9 @@ def with_history(cells: pd.DataFrame) -> pd.DataFrame:
     """
     parts = []
     for _, own in cells.groupby("pair"):
-        total, area, reach = (
-            own[PASSES].sum(axis=1).to_numpy(),
-            own["area"].to_numpy(),
-            own["reach"].to_numpy(),
-        )
+        total = own[PASSES].sum(axis=1).to_numpy()
+        area = own["area"].to_numpy()
+        reach = own["reach"].to_numpy()
         days = ((own["time"] - own["time"].min()) / pd.Timedelta(days=1)).to_numpy()
         apart, other = np.abs(days[:, None] - days), 1 - np.eye(len(own))
         density = (other @ total + 0.5) / (other @ area)

@@ -46,9 +46,8 @@ def time_job(name: str, path: Path) -> dict[str, Any]:
             [os.environ.get("BIOLITH_PYTHON", sys.executable), "benchmarks/peer_biolith.py", path],
             True,
         )
-        gain = (
-            ours["answer"].pop() / peer["answer"].pop()
-        )  # the ratios are of effective draws a second
+        # The ratios are of effective draws a second.
+        gain = ours["answer"].pop() / peer["answer"].pop()
     else:
         peer = measure(["Rscript", "benchmarks/peers.R", job.peer, path], False, job.peer_share)
     gaps = np.subtract(ours["answer"], peer["answer"])

@@ -27,10 +27,8 @@ def gradient() -> dict[str, Any]:
     """On one core: the likelihood and its gradient, as the optimiser runs them."""
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     likelihood = jo.likelihood(THIRTEEN, long(simulated(30_000)))
-    run, visits = (
-        Run(likelihood, np.zeros(13), np.eye(13), curvature=True, budget=1),
-        len(likelihood.selection.y),
-    )
+    run = Run(likelihood, np.zeros(13), np.eye(13), curvature=True, budget=1)
+    visits = len(likelihood.selection.y)
     arrays = [np.asarray(each).ravel() for each in jax.tree.leaves(likelihood.groups)]
     reading = best(lambda: [each.view(np.int64).max() for each in arrays])
     return {
@@ -77,10 +75,8 @@ def million_sites() -> dict[str, Any]:
         for name, depth in {"elevation": 1, "forest": 1, "rain": 2, "wind": 3, "day": 3}.items()
     }
     elevation, forest, rain, wind, day = columns.values()
-    y, z = (
-        np.empty(shape, np.int8),
-        rng.random((shape[0], 1)) < expit(-0.3 + 0.8 * elevation + 0.5 * forest)[:, 0],
-    )
+    y = np.empty(shape, np.int8)
+    z = rng.random((shape[0], 1)) < expit(-0.3 + 0.8 * elevation + 0.5 * forest)[:, 0]
     for t in range(shape[1]):
         y[:, t] = z & (
             rng.random(shape[::2])

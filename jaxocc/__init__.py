@@ -12,11 +12,12 @@ from jaxocc.analysis.fish.effort import effort
 from jaxocc.analysis.fish.presence import presence
 from jaxocc.analysis.fish.regression import runs_test, select_by_deviance
 from jaxocc.analysis.fish.validation import validate
-from jaxocc.analysis.goodness import goodness_of_fit, predictive_check, residuals
+from jaxocc.analysis.goodness import goodness_of_fit
 from jaxocc.analysis.information import loo, waic
 from jaxocc.analysis.phantom import phantom_check
 from jaxocc.analysis.planning import allocate, allocate_fishing, expected_precision, power
 from jaxocc.analysis.profile import profile
+from jaxocc.analysis.residuals import predictive_check, residuals
 from jaxocc.analysis.sensitivity import sensitivity, tipping_point
 from jaxocc.analysis.stages import select_in_stages, subsets
 from jaxocc.data.catches import Catches

@@ -95,16 +95,7 @@ def fit_distributed(model: Model, surveys: Surveys, *, seed: int = 0) -> Partial
     problems = diagnose(pilot.likelihood, optimum) + [
         each for each in pilot.problems if each.kind in ("phantom", "approximation")
     ]
-    return PartialFit(
-        local,
-        optimum.theta,
-        problems,
-        optimum.loglik,
-        optimum.is_converged,
-        optimum.root,
-        optimum.flat,
-        n_sites,
-    )
+    return PartialFit.at(optimum, local, problems, all_sites=n_sites)
 
 
 def _own_rows(model: Model, surveys: Surveys) -> Selection:

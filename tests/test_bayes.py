@@ -185,18 +185,14 @@ def test_simulation_based_calibration(kind):
     rng, ranks = np.random.default_rng(0), []
     for seed in range(150):
         if kind == "counts":
-            model, data, priors = (
-                jo.NegativeBinomial(),
-                catches_of(community(samples=60, species=1)),
-                {"mean": dist.Normal(2, 1), "k": dist.Normal(0, 1)},
-            )
+            model = jo.NegativeBinomial()
+            data = catches_of(community(samples=60, species=1))
+            priors = {"mean": dist.Normal(2, 1), "k": dist.Normal(0, 1)}
             truth = rng.normal([2, 0])
         else:
-            model, data, priors = (
-                jo.Occupancy(jo.Static(), jo.FalsePositives()),
-                jo.Surveys.planned(60, 5),
-                None,
-            )
+            model = jo.Occupancy(jo.Static(), jo.FalsePositives())
+            data = jo.Surveys.planned(60, 5)
+            priors = None
             while rng.random() > expit(20 * np.diff((truth := rng.logistic(size=3))[:0:-1]).item()):
                 pass
         drawn = jo.simulate(model, data, dict(zip(model.parameters, truth, strict=True)), seed=seed)

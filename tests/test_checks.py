@@ -211,10 +211,8 @@ def test_occupied_sites_forecasts_and_new_sites(fits):
     )
 
     future = pd.DataFrame({"season": [5], "rain": [2.0]})
-    chance, epsilon = (
-        states.query("season == 4")["probability"].to_numpy(),
-        fit.predict("epsilon")["estimate"][0],
-    )
+    chance = states.query("season == 4")["probability"].to_numpy()
+    epsilon = fit.predict("epsilon")["estimate"][0]
     for rain in (frame.query("season == 4 and visit == 1"), future):
         chance = (
             chance * (1 - epsilon)

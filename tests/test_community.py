@@ -49,10 +49,8 @@ def test_species_share_designs_and_do_not_disturb_each_other():
 def test_laplace_agrees_with_nuts_and_both_beat_separate_fits(tmp_path):
     frame, truth = birds()
     surveys = long(frame, species="species")
-    fast, exact = (
-        jo.fit(jo.Community(MODEL), surveys),
-        jo.sample(jo.Community(MODEL), surveys, chains=2, draws=500),
-    )
+    fast = jo.fit(jo.Community(MODEL), surveys)
+    exact = jo.sample(jo.Community(MODEL), surveys, chains=2, draws=500)
     assert fast.problems == [] and exact.coef["r_hat"].max() < 1.02
     for table in ("coef", "sd"):
         assert np.all(
@@ -68,10 +66,8 @@ def test_laplace_agrees_with_nuts_and_both_beat_separate_fits(tmp_path):
         return np.mean((expit(estimates) - expit(truth))[rare] ** 2)
 
     assert max(error(fast), error(exact)) < 0.5 * error(jo.fit_species(MODEL, surveys))
-    richness, known = (
-        exact.richness(draws=100),
-        frame.query("visit == 1").groupby("site")["z"].sum().to_numpy(),
-    )
+    richness = exact.richness(draws=100)
+    known = frame.query("visit == 1").groupby("site")["z"].sum().to_numpy()
     assert np.mean((richness["lower"] <= known) & (known <= richness["upper"])) > 0.9
     assert richness["reported"].mean() < 0.9 * known.mean() and richness[
         "estimate"

@@ -266,6 +266,7 @@ def test_identifiability_says_what_it_rests_on():
     assert judged(6, jo.Detection()) is None
 
 
+@pytest.mark.slow
 def test_peepers_have_a_higher_optimum_in_which_the_states_are_muddled():
     frame = jo.datasets.massachusetts_peepers()
     model = jo.Occupancy(
@@ -282,10 +283,8 @@ def test_peepers_have_a_higher_optimum_in_which_the_states_are_muddled():
     weights, u = np.transpose(normal(np.exp(log_sigma)))
     moves, total = np.array([expit([-gamma, gamma]), expit([epsilon, -epsilon])]), 0
     for _, rows in frame.groupby("site"):
-        y, p = (
-            rows["confirmed"].to_numpy(),
-            expit(np.polyval(beta[::-1], rows["day"].to_numpy()) + u[:, None]),
-        )
+        y = rows["confirmed"].to_numpy()
+        p = expit(np.polyval(beta[::-1], rows["day"].to_numpy()) + u[:, None])
         occupied = np.select([y == 0, y == 1], [1 - p, p * expit(-b)], p * expit(b))
         visits = np.stack(np.broadcast_arrays(np.take([expit(-fp), expit(fp), 0], y), occupied), 1)
         chances = expit([-psi, psi])
@@ -364,45 +363,3 @@ def test_counts_are_not_mistaken_for_scores_or_probabilities():
     for observation, message in [(Counts(), "allows false"), (Rated(), "calls to be a prob")]:
         with pytest.raises(jo.InputError, match=message):
             jo.phantom_check(jo.Occupancy(jo.Static(), observation), surveys)
-
-
-def test_phantom_verdicts():
-    model = jo.Occupancy(jo.Static(), jo.FalsePositives())
-
-    def check(psi, fp, *args, sites=300, **options):
-        truth = model.replace(psi=psi, p=0.6, fp=fp)
-        surveys = jo.simulate(truth, long(grid(sites, 1, 8)), seed=1)
-        return jo.phantom_check(model, surveys, *args, replicates=19, **options)
-
-    phantom = check(0.0, 0.01, 0.3)
-    assert phantom.verdict == "absent" and phantom.upper < 0.05 < phantom.p_value
-    assert "not identifiable" in check(0.0, 0.01).reason
-    assert "under 2.5% of" in check(0.0, 0.0, 0.3, threshold=0.025).reason
-    assert check(0.0, 0.01, 0.3, threshold=1e-3).verdict == "inconclusive"
-    assert "all be true or all false" in check(1.0, 0.01, 0.3).reason
-    present = check(0.3, 0.01, 0.3)
-    assert (present.verdict, present.p_value, present.replicates) == ("present", 0.05, 19)
-    assert 0.27 < present.upper < 0.42
-
-
-def test_the_upper_limit_for_an_unreported_species_has_a_closed_form():
-    surveys, model = long(grid(300, 1, 8)), jo.Occupancy(jo.Static(), jo.FalsePositives())
-    exact = -np.expm1(-(stats.norm.ppf(0.05) ** 2) / 2 / 300) / (1 - 0.7**8)
-    assert exact <= jo.phantom_check(model, surveys, 0.3).upper < 1.02 * exact
-
-
-def test_one_confirmed_report_proves_presence():
-    frame = grid(300, 1, 8)
-    frame.loc[5, "y"] = 2
-    check = jo.phantom_check(jo.Occupancy(jo.Static(), jo.ConfirmedDetections()), long(frame))
-    assert check.verdict == "present" and "1 certain detection." in repr(check)
-    assert "simulations" not in repr(check)
-
-
-@pytest.mark.slow
-def test_phantom_check_takes_scores():
-    model = jo.Occupancy(jo.Static(), jo.Scores(noise_sd=1.0, call_sd=1.0, gap=4.0))
-    for psi, verdict in [(0.0, "absent"), (0.3, "present")]:
-        truth = model.replace(psi=psi, p=0.4, noise=-2.0)
-        surveys = jo.simulate(truth, long(grid(100, 1, 6)), seed=0)
-        assert jo.phantom_check(model, surveys, 0.3, replicates=19).verdict == verdict

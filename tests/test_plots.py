@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxocc as jo
-from jaxocc.analysis.goodness import PredictiveCheck
+from jaxocc.analysis.residuals import PredictiveCheck
 from jaxocc.analysis.sensitivity import Sensitivity
 from tests.support import grid, long, simulated
 

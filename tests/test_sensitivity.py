@@ -23,10 +23,8 @@ STATIC = jo.Occupancy(jo.Static(), jo.Detection())
 def exact(model, data, weights=None):
     """A refit taken to rounding error, so that differences of refits mean something."""
     fit = jo.fit(model, data, starts=1)
-    likelihood, theta = (
-        fit.likelihood if weights is None else fit.likelihood.weighted(weights),
-        fit.theta,
-    )
+    likelihood = fit.likelihood if weights is None else fit.likelihood.weighted(weights)
+    theta = fit.theta
     for _ in range(6):
         (outcome,) = maximise([Run(likelihood, theta, fit.root, curvature=True, budget=1)])
         theta = theta + np.linalg.solve(outcome.information, outcome.gradient)
@@ -169,10 +167,8 @@ def test_allocation():
     )
     assert table[["visits", "sites"]].to_numpy().tolist() == [[6, 285], [2, 666]]
 
-    model, costs = (
-        STATIC.replace(observation=jo.CheckedDetections()),
-        {"site_cost": 5, "visit_cost": 5, "visits": [4], "confirmed": [0.05, 1.0]},
-    )
+    model = STATIC.replace(observation=jo.CheckedDetections())
+    costs = {"site_cost": 5, "visit_cost": 5, "visits": [4], "confirmed": [0.05, 1.0]}
     best = [
         jo.allocate(model, TRUTH | {"fp": -3}, 1e4, confirmation_cost=cost, **costs)["confirmed"][0]
         for cost in (1, 5000)

@@ -32,13 +32,8 @@ def compare(
     Posteriors are ranked by `loo` instead.
     `position` is each fit's place in `fits`, and `problems` names the kinds that it has.
     """
-    fits = fits if isinstance(fits, Mapping | Fit) else list(fits)
-    if any(
-        isinstance(each, Posterior)
-        for each in (
-            fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, list) else ()
-        )
-    ):
+    fits = fits if isinstance(fits, Mapping) else _members(fits)
+    if any(isinstance(each, Posterior) for each in _members(fits)):
         return _compare_posteriors(fits)
     names, members = comparable(fits)
     table = pd.DataFrame(
@@ -75,18 +70,22 @@ def _compare_posteriors(posteriors: Any) -> pd.DataFrame:
     names, members = comparable(posteriors, Posterior)
     results = [loo(each) for each in members]
     scores = np.array([each.sites["elpd"] for each in results])
-    unreliable, problems = (
-        [each.unreliable for each in results],
-        [each.problem_tags for each in members],
-    )
+    unreliable = [each.unreliable for each in results]
+    problems = [each.problem_tags for each in members]
     return rank_by_elpd(names, scores, unreliable=unreliable, problems=problems)
+
+
+def _members(fits: Any) -> list[Any]:
+    return (
+        list(fits.values() if isinstance(fits, Mapping) else fits)
+        if isinstance(fits, Iterable)
+        else [fits]
+    )
 
 
 def comparable(fits: Fit | Fits, kind: type = Fit) -> tuple[list[Any], list[Any]]:
     """The names and fits, once it is sure that their likelihoods are of the same observations."""
-    members = list(
-        fits.values() if isinstance(fits, Mapping) else [fits] if isinstance(fits, Fit) else fits
-    )
+    members = _members(fits)
     if not members or not all(isinstance(each, kind) for each in members):
         raise InputError("Expected a list or a mapping of maximum-likelihood fits.")
     names = list(fits) if isinstance(fits, Mapping) else [each.model.label() for each in members]
@@ -129,10 +128,8 @@ def likelihood_ratio(first: Fit, second: Fit, c_hat: float = 1.0) -> LikelihoodR
             "A model with no occupied site leaves other parameters undefined. Use phantom_check."
         )
     for name, predictor in larger.likelihood.predictors.items():
-        other, vanishes = (
-            smaller.likelihood.predictors.get(name),
-            larger.model.parameters[name].vanishes,
-        )
+        other = smaller.likelihood.predictors.get(name)
+        vanishes = larger.model.parameters[name].vanishes
         if other is None and vanishes is None and predictor.rank:
             raise InputError(
                 f"The models are not nested in the usual way: only one has {name}. Use compare."

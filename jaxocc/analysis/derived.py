@@ -162,10 +162,8 @@ def forecast(
                 "Name the coming seasons, as in seasons=['spring', 'summer'], or count at least one."
             )
         seasons = list(past[-1] + (past[-1] - past[-2]) * np.arange(1, seasons + 1))
-    frame, by_season = (
-        surveys.frame.drop(columns=surveys.season_covariates.columns),
-        surveys.season_covariates,
-    )
+    frame = surveys.frame.drop(columns=surveys.season_covariates.columns)
+    by_season = surveys.season_covariates
     by_season = by_season.rename_axis(names.season).reset_index()
     if newdata is not None:
         require(newdata, [names.season])

@@ -1,14 +1,14 @@
-"""Does the model fit? Tests and residuals by simulation."""
+"""Does the model fit? A chi-squared test by simulation."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxocc.data.columns import no_such, rank_in_run
+from jaxocc.data.columns import rank_in_run
 from jaxocc.errors import InputError
 from jaxocc.inference.estimates import Estimates
 from jaxocc.inference.fit import Fit
@@ -179,10 +179,8 @@ class _Classes:
         selection, self.seeds = likelihood.selection, seeds(seed, SIMULATIONS)
         if isinstance(likelihood.model, Occupancy):
             cells, self.unit = np.unique(selection.cells, return_inverse=True)
-            self.cohort, self.names = (
-                cells % selection.n_seasons,
-                {"season": selection.surveys.seasons},
-            )
+            self.cohort = cells % selection.n_seasons
+            self.names = {"season": selection.surveys.seasons}
         else:
             self.unit, self.cohort = np.arange(len(selection.y)), rank_in_run(selection.cells)
             self.names = {"pass": np.arange(1, self.cohort.max() + 2)}
@@ -216,78 +214,3 @@ class _Classes:
         return table.to_frame(index=False).assign(
             **({} if "season" in self.names else {"season": 1})
         )
-
-
-def residuals(
-    fit: Estimates, by: str = "season", replicates: int = 250, seed: int = 0
-) -> pd.DataFrame:
-    """Randomised quantile residuals of the total response by "site", by "season" of a site, or by "visit".
-
-    If the model is right they are standard normal, whatever the model, so plot them against
-    covariates or on a map. They come from simulation, which bounds their size near 3. The visits of
-    one site share its state, so their residuals are correlated.
-    """
-    from scipy.special import ndtri
-
-    selection = fit.likelihood.selection
-    units = {
-        "site": selection.cells // selection.n_seasons,
-        "season": selection.cells,
-        "visit": np.arange(len(selection.y)),
-    }
-    if by not in units:
-        raise no_such("unit", by, units)
-    level: Any = by
-    rows, unit = np.unique(units[by], return_inverse=True)
-    observed, (first, *others) = np.bincount(unit, selection.y), seeds(seed, replicates + 1)
-    below, equal, total = np.zeros((3, len(rows)))
-    with progress(replicates, "Simulating") as bar:
-        for theta, each in zip(fit.generating(replicates, first), others, strict=True):
-            drawn = np.bincount(unit, fit.likelihood.each_site("draw", "visit", theta, each)["y"])
-            below, equal, total = (
-                below + (drawn < observed),
-                equal + (drawn == observed),
-                total + drawn,
-            )
-            bar.update()
-    quantile = (below + np.random.default_rng(first).random(len(rows)) * (equal + 1)) / (
-        replicates + 1
-    )
-    return (
-        selection.keys(level)
-        .iloc[rows]
-        .assign(observed=observed, expected=total / replicates, residual=ndtri(quantile))
-    )
-
-
-@dataclass(frozen=True)
-class PredictiveCheck:
-    """`p_value` is the share of simulations whose statistic is above the observed one, with ties halved."""
-
-    observed: float
-    p_value: float
-    simulated: np.ndarray
-
-    def __repr__(self) -> str:
-        low, high = np.quantile(self.simulated, [0.025, 0.975])
-        spread = f"95% of simulations in {low:.4g} to {high:.4g}"
-        return f"Observed {self.observed:.4g}; {spread}; p = {self.p_value:.3f}"
-
-
-def predictive_check(
-    fit: Estimates, statistic: Callable[[Any], float], replicates: int = 200, seed: int = 0
-) -> PredictiveCheck:
-    """A statistic of the data beside its values in simulations from a fit, a posterior or a prior.
-
-    `statistic` takes the surveys or catches, as in `lambda surveys: np.nanmean(surveys.y)`. Visits
-    that the fit left out are missing from the simulations.
-    """
-    (first, *others), values = seeds(seed, replicates + 1), []
-    with progress(replicates, "Simulating") as bar:
-        for theta, each in zip(fit.generating(replicates, first), others, strict=True):
-            values.append(statistic(fit.likelihood.draw(theta, each)))
-            bar.update()
-    observed, simulated = float(statistic(fit.likelihood.selection.data)), np.array(values, float)
-    return PredictiveCheck(
-        observed, float(np.mean((simulated > observed) + (simulated == observed) / 2)), simulated
-    )

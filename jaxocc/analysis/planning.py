@@ -74,9 +74,7 @@ def _expected(
     (outcome,) = maximise([Run(drawn, theta, np.eye(len(theta)), budget=1)])
     optimum = Optimum(outcome._replace(gradient=0 * theta, information=information))
     problems = [each for each in diagnose(drawn, optimum) if each.kind in ("confounded", "weak")]
-    return Expected(
-        drawn, theta, problems, math.nan, True, optimum.root, optimum.flat
-    ), drawn.selection.y
+    return Expected.at(optimum, drawn, problems, loglik=math.nan, converged=True), drawn.selection.y
 
 
 class Power(NamedTuple):

@@ -61,10 +61,8 @@ def sensitivity(fit: Fit, quantity: Quantity | None = None, **assumed: float) ->
     name, function = _function(
         fit, quantity or ("occupancy" if fit.model.has_states else "presence")
     )
-    selection, assumed = (
-        fit.likelihood.selection,
-        {key: float(value) for key, value in assumed.items()},
-    )
+    selection = fit.likelihood.selection
+    assumed = {key: float(value) for key, value in assumed.items()}
 
     def value_of(optimised: Optimised, extra: dict[str, Any]) -> Any:
         result = function(optimised, **extra)

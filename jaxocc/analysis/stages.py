@@ -107,13 +107,8 @@ def subsets(model: Model, parameters: Sequence[str] | None = None) -> list[Model
     ['~ a * b', '~ a + b', '~ b', '~ a', '~ 1']
     """
     stage = {}
-    for name in (
-        model.parameters
-        if parameters is None
-        else [parameters]
-        if isinstance(parameters, str)
-        else parameters
-    ):
+    names = [parameters] if isinstance(parameters, str) else parameters
+    for name in model.parameters if names is None else names:
         if name not in model.parameters:
             raise no_such("parameter", name, model.parameters)
         if formula := model.parameters[name].formula:

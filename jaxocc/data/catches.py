@@ -31,9 +31,8 @@ class Catches:
     passes: np.ndarray
     q: np.ndarray  # the chance of catching a fish in one pass; NaN if not given
     q_se: np.ndarray
-    by_pass: (
-        np.ndarray | None
-    )  # (rows, passes), NaN past a sample's last; None if only totals are known
+    # (rows, passes), NaN past a sample's last; None if only totals are known.
+    by_pass: np.ndarray | None
 
     @classmethod
     def from_long(

@@ -43,10 +43,8 @@ def cells_of_pool(
         refuse(
             samples[sample.name], samples[sample.name].duplicated(), "that sample already has a row"
         )
-        by_sample, sample_of_row = (
-            samples.set_index(sample.name).loc[names],
-            names.get_indexer(sample),
-        )
+        by_sample = samples.set_index(sample.name).loc[names]
+        sample_of_row = names.get_indexer(sample)
         refuse(sample, sample_of_row < 0, "that sample is not in `samples`")
         for name in frame.columns.intersection(by_sample.columns):
             raise InputError(f"Column {show(name)} is in both the catches and `samples`.")

@@ -56,10 +56,8 @@ def remembered(
         own_keys, own_runs = zip(*waiting[start : start + CHUNK], strict=True)
         with database:
             for key, outcome in zip(own_keys, execute(own_runs), strict=True):
-                outcomes[key], packed = (
-                    outcome,
-                    np.concatenate([np.ravel(part) for part in outcome]),
-                )
+                outcomes[key] = outcome
+                packed = np.concatenate([np.ravel(part) for part in outcome])
                 database.execute(
                     "insert or replace into runs values (?, ?)", (key, packed.tobytes())
                 )

@@ -67,10 +67,8 @@ def _flat(likelihood: Likelihood, optimum: Optimum) -> Iterator[Problem]:
         ]
         if not terms:
             continue
-        values, spread = (
-            predictor.values(optimum.theta[part]),
-            _spread(likelihood, name, optimum.flat),
-        )
+        values = predictor.values(optimum.theta[part])
+        spread = _spread(likelihood, name, optimum.flat)
         values -= likelihood.typical[name] if link.name == "log" else 0
         moving = spread > 0.03 * spread.max()
         at_edge = moving & (np.abs(values) > SATURATED) & (link.name != "identity")

@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from jaxocc.errors import InputError
+from jaxocc.errors import InputError, Problem
+from jaxocc.inference.curvature import Optimum
 from jaxocc.inference.diagnosis import moves_along
 from jaxocc.inference.estimates import Estimates, Table, checked_level
 from jaxocc.inference.scatter import scatter
 from jaxocc.inference.search import WEAK
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.links import IDENTITY, Link
 
 NEAR_EDGE = 1e-9  # closer than this to 0 or 1, rounding error swamps the link scale
@@ -30,6 +32,20 @@ class Fit(Estimates):
     converged: bool
     root: np.ndarray  # the covariance of theta is root @ root.T
     flat: np.ndarray  # orthonormal directions in which the likelihood does not change
+
+    @classmethod
+    def at(
+        cls, optimum: Optimum, likelihood: Likelihood, problems: list[Problem], **others: Any
+    ) -> Self:
+        found = {"loglik": optimum.loglik, "converged": optimum.is_converged}
+        return cls(
+            likelihood,
+            optimum.theta,
+            problems,
+            root=optimum.root,
+            flat=optimum.flat,
+            **found | others,
+        )
 
     @property
     def aic(self) -> float:
@@ -103,9 +119,8 @@ class Fit(Estimates):
             at_edge = inside(estimate) != estimate
             variance = np.where(at_edge & (np.abs(elsewhere - estimate) > 1e-6), np.nan, variance)
         table = wald(centre, np.sqrt(variance), link, level)
-        if np.any(
-            noise
-        ):  # a share of finitely many sites can be near 1, where logit limits explode
+        # A share of finitely many sites can be near 1, where logit limits explode.
+        if np.any(noise):
             angle = np.arcsin(np.sqrt(inside(estimate)))
             reach = NormalDist().inv_cdf((1 + level) / 2) * table["se"] / np.sin(2 * angle)
             for name, moved in {"lower": angle - reach, "upper": angle + reach}.items():

@@ -82,16 +82,7 @@ def _fit_mixed(likelihood: Likelihood, seed: int) -> Fit:
     penalised, optimum, loglik, spreads, problems = fit_spreads(likelihood, seed)
     refuse_impossible(penalised, optimum.outcome)
     problems = diagnose(penalised, optimum) + problems
-    return Fit(
-        penalised,
-        optimum.theta,
-        problems,
-        loglik,
-        optimum.is_converged,
-        optimum.root,
-        optimum.flat,
-        spreads=spreads,
-    )
+    return Fit.at(optimum, penalised, problems, loglik=loglik, spreads=spreads)
 
 
 def _is_costly(likelihood: Likelihood) -> bool:
@@ -153,16 +144,7 @@ def conclude(likelihood: Likelihood, searched: Likelihood, optimum: Optimum) -> 
                 problems.append(Problem(text, "approximation"))
             break
         likelihood = likelihood.of(finer)
-    problems = diagnose(likelihood, optimum) + problems
-    return Fit(
-        likelihood,
-        optimum.theta,
-        problems,
-        optimum.loglik,
-        optimum.is_converged,
-        optimum.root,
-        optimum.flat,
-    )
+    return Fit.at(optimum, likelihood, diagnose(likelihood, optimum) + problems)
 
 
 def _rivalry(likelihood: Likelihood, optimum: Optimum) -> Search[list[Problem]]:

@@ -92,11 +92,9 @@ class Optimised:
     """
 
     def __init__(self, likelihood: Likelihood, slots: Array, groups: Blocks) -> None:
-        self._likelihood, self._slots, self._sites = (
-            likelihood,
-            slots,
-            groups[: len(likelihood.sites)],
-        )
+        self._likelihood = likelihood
+        self._slots = slots
+        self._sites = groups[: len(likelihood.sites)]
 
     @cached_property
     def coef(self) -> dict[str, Array]:
@@ -332,13 +330,9 @@ class Differentiable:
         rows, seasons = np.arange(self.layout.size(level)), self.layout.n_seasons
         if level == unit:
             return rows
-        cells = (
-            self.selection.cells
-            if level == "visit"
-            else rows + rows // (seasons - 1)
-            if level == "transition"
-            else rows
-        )
+        cells = self.selection.cells if level == "visit" else rows
+        if level == "transition":
+            cells = rows + rows // (seasons - 1)
         return cells // seasons if unit == "site" else cells
 
     def _slopes(self, predictor: Predictor, covariate: str, size: float) -> np.ndarray:

@@ -55,10 +55,8 @@ def refits(
         )
         return outcome.theta if has_converged(run, outcome) else None
 
-    likelihoods, size = (
-        iter(likelihoods),
-        int(np.clip(IN_MEMORY // len(fit.likelihood.selection.y), 2, 32)),
-    )
+    likelihoods = iter(likelihoods)
+    size = int(np.clip(IN_MEMORY // len(fit.likelihood.selection.y), 2, 32))
     with progress(total, description) as bar:
         while batch := list(islice(likelihoods, size)):
             yield from zip(batch, drive([refit(each) for each in batch], quiet=True), strict=True)

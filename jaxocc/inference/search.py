@@ -248,9 +248,8 @@ def search(
     fit is weak, rounds of many until the best optimum has been reached several times.
     """
     climber, rng = Climber(likelihood), np.random.default_rng(seed)
-    if not is_pilot and (
-        thin := likelihood.thinned()
-    ):  # a clear optimum on a sample leaves only a short climb
+    # A clear optimum on a sample leaves only a short climb.
+    if not is_pilot and (thin := likelihood.thinned()):
         found = yield from search(thin, starts, seed, is_pilot=True)
         if found.is_converged and found.largest_error < WELL_DETERMINED / 4:
             optimum = yield from climber.resume(found)

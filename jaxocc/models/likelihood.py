@@ -45,9 +45,7 @@ class Likelihood:
     sites: Blocks
     trials: "Likelihood | None"
     taught_by: "Likelihood | None" = None  # whose levels, knots and scales these are
-    penalty: np.ndarray | None = (
-        None  # the centre and precision of a normal prior that runs include
-    )
+    penalty: np.ndarray | None = None  # the centre and precision of a normal prior
 
     @classmethod
     def bind(cls, model: Model, selection: Selection, like: "Likelihood | None" = None) -> Self:

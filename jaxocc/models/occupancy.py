@@ -151,9 +151,8 @@ class Occupancy(Model):
             return log_prob_of_visits(self._visit(state, values), widened(block.y))
 
         states = jnp.arange(self.state.size)
-        if (
-            len(states) == 2
-        ):  # with constants, each state's expression keeps only what it depends on
+        # With constants, each state's expression keeps only what it depends on.
+        if len(states) == 2:
             evidence = jnp.stack(jnp.broadcast_arrays(given(0), given(1)), axis=1)
         else:
             evidence = jax.vmap(given, out_axes=1)(states)

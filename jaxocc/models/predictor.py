@@ -69,9 +69,8 @@ class Predictor:
         width = _width(len(design.terms) + design.has_offset, level, layout)
         parts, triangle = _raw_blocks(design, table, matrix, layout, level, width, n_fixed)
         transforms = _orthonormalise(triangle)
-        if (
-            count
-        ):  # random intercepts are their own coordinates, so that their prior stays independent
+        # Random intercepts are their own coordinates, so that their prior stays independent.
+        if count:
             transforms = tuple(
                 map(block_diag, transforms, (np.eye(count), np.eye(count), np.zeros((count, 0))))
             )
@@ -228,17 +227,15 @@ def _raw_blocks(
                     matrix = design.matrix(span)
                 else:  # other groups' rows lie between
                     matrix = design.matrix(span[wanted])
-                    chunk, low = (
-                        np.where(chunk < 0, -1, np.cumsum(wanted)[np.maximum(chunk - low, 0)] - 1),
-                        0,
+                    chunk = np.where(
+                        chunk < 0, -1, np.cumsum(wanted)[np.maximum(chunk - low, 0)] - 1
                     )
+                    low = 0
             for block, own in zip(part[start : start + step], chunk, strict=True):
                 block[: len(matrix)] = matrix[:, np.maximum(own - low, 0)] * (own >= 0)
                 if n_fixed:
-                    triangle, count = (
-                        np.linalg.qr(np.vstack([triangle, block[:n_fixed].T]), mode="r"),
-                        count + np.sum(own >= 0),
-                    )
+                    triangle = np.linalg.qr(np.vstack([triangle, block[:n_fixed].T]), mode="r")
+                    count = count + np.sum(own >= 0)
     return parts, triangle / math.sqrt(max(count, 1))
 
 

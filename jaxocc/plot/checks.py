@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxocc.analysis.fish.validation import Validation
-from jaxocc.analysis.goodness import GoodnessOfFit, PredictiveCheck
+from jaxocc.analysis.goodness import GoodnessOfFit
+from jaxocc.analysis.residuals import PredictiveCheck
 from jaxocc.data.columns import require
 from jaxocc.errors import InputError
 from jaxocc.inference.bayes.posterior import Posterior

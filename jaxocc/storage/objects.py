@@ -141,15 +141,12 @@ class Reader:
                 for field, each in fields.items()
             }
         if issubclass(kind, Estimates):
-            likelihood, to_terms = (
-                fields["likelihood"],
-                self.decode(saved["likelihood"]["likelihood"]["to_terms"]),
-            )
+            likelihood = fields["likelihood"]
+            to_terms = self.decode(saved["likelihood"]["likelihood"]["to_terms"])
             if fields["theta"].shape != (likelihood.size,):
                 raise ValueError("wrong number of coefficients")
-            if not np.array_equal(
-                to_terms, likelihood.to_terms
-            ):  # another machine rounds differently
+            # Another machine rounds differently.
+            if not np.array_equal(to_terms, likelihood.to_terms):
                 change = likelihood.from_terms @ to_terms
                 for field in fields.keys() & IN_THETA:
                     fields[field] = (
@@ -158,10 +155,8 @@ class Reader:
         return kind(**fields)
 
     def _surveys(self, saved: dict[str, Any]) -> Surveys:
-        by_season, names = (
-            self.decode(saved["seasons"]),
-            [decode_scalar(name) for name in saved["names"]],
-        )
+        by_season = self.decode(saved["seasons"])
+        names = [decode_scalar(name) for name in saved["names"]]
         table = by_season.rename_axis(names[2]) if by_season.shape[1] else None
         surveys = Surveys.from_long(
             self.decode(saved["frame"]), *names, seasons=by_season.index, season_covariates=table
@@ -170,10 +165,8 @@ class Reader:
         return dataclasses.replace(surveys, frame=frame, trials=self.decode(saved["trials"]))
 
     def _likelihood(self, saved: dict[str, Any]) -> Likelihood:
-        model, also = (
-            self.decode(saved["model"]),
-            [list(map(tuple, part)) for part in saved["needs"]],
-        )
+        model = self.decode(saved["model"])
+        also = [list(map(tuple, part)) for part in saved["needs"]]
         self._previous = selection = select(
             [model], self.data[saved["data"]], like=self._previous, also=also
         )

@@ -186,10 +186,8 @@ class Presence(Report):
         zero = self.catches.count == 0
         cells = self.cells.take(zero)
         cells = cells._replace(target=cells.area)
-        now, later = (
-            cells.presence(self.prior),
-            cells._replace(passes=cells.passes + passes).presence(self.prior),
-        )
+        now = cells.presence(self.prior)
+        later = cells._replace(passes=cells.passes + passes).presence(self.prior)
         # Absence is as likely before both zero catches, so their chances are in this ratio.
         with np.errstate(invalid="ignore"):
             chance = np.where(now == 1, 1.0, 1 - (1 - now) / (1 - later))

@@ -86,15 +86,11 @@ class CommunityFit(Report, Mapping[Hashable, Posterior]):
                 "For fish, richness comes from presence(community, catches).richness()."
             )
         surveys, n_draws = members[0].surveys, len(members[0].thetas)
-        shape, chosen = (
-            (len(surveys.sites), len(surveys.seasons)),
-            rng.choice(n_draws, min(draws, n_draws), replace=False),
-        )
-        counts, expected, reported = (
-            np.zeros((len(chosen), *shape), np.int16),
-            np.zeros(shape),
-            np.zeros(shape, int),
-        )
+        shape = (len(surveys.sites), len(surveys.seasons))
+        chosen = rng.choice(n_draws, min(draws, n_draws), replace=False)
+        counts = np.zeros((len(chosen), *shape), np.int16)
+        expected = np.zeros(shape)
+        reported = np.zeros(shape, int)
         belongs = np.hstack([np.ones((n_draws, len(self)), bool), self.belongs])
         with progress(len(members), "Richness") as bar:
             for member, included in zip(members, belongs.T, strict=True):
@@ -163,13 +159,12 @@ class _Members:
                 "A community needs two or more species, and coefficients but no random intercepts."
             )
         for name, each in self.species.items():
-            if (
-                each.selection.designs is not widest.selection.designs
-            ):  # coefficients must mean the same
+            # Coefficients must mean the same.
+            if each.selection.designs is not widest.selection.designs:
                 self.species[name] = Likelihood.bind(model, each.selection, like=widest)
         self.first, self.unseen = widest, []
         if community.unseen:
-            if not model.has_states or getattr(model, "observation").responses is None:  # noqa: B009
+            if not (model.has_states and model.observation.responses):  # type: ignore[attr-defined]
                 raise InputError(
                     "Unseen species need an occupancy model of reports. For fish, list them in `pool`."
                 )

@@ -38,9 +38,7 @@ class Pooling(NamedTuple):
     log_sd_error: Any
     bends: Any  # (species, theta, theta)
     pulls: Any
-    inclusion: (
-        Any  # the logit of the chance that a possible species is in the community, and its sd
-    )
+    inclusion: Any  # the logit of the chance that a possible species belongs, and its sd
 
     @property
     def size(self) -> int:
@@ -160,9 +158,8 @@ def _quadratics(
     weights /= weights.sum(0)
     centres = np.einsum("ds,dsi->si", weights, thetas)
     covariances = np.einsum("ds,dsi,dsj->sij", weights, thetas - centres, thetas - centres)
-    covariances += (
-        roots @ roots.swapaxes(1, 2) * (weights**2).sum(0)[:, None, None]
-    )  # what few draws miss
+    # What few draws miss.
+    covariances += roots @ roots.swapaxes(1, 2) * (weights**2).sum(0)[:, None, None]
     bends = _positive(np.linalg.inv(covariances) - np.diag(precision))
     return bends, np.einsum("sij,sj->si", bends, centres) + precision * (centres - mean), evidence
 

@@ -86,10 +86,8 @@ def build_prior(
             centre, scale, text = 0.0, 1.0, "uniform on (0, 1)"
         else:
             spread = 5 * float(likelihood.selection.y.std()) if link.name == "identity" else 0
-            centre, scale = (
-                typical,
-                1.0 if predictor.level == "model" and not spread else max(EFFECT_SD, spread),
-            )
+            centre = typical
+            scale = 1.0 if predictor.level == "model" and not spread else max(EFFECT_SD, spread)
             text = f"Normal({centre:.3g}, {scale:.3g}) on the {link.name} scale"
         blocks.append(
             (placed(name, levels / scale), (level_offset - centre) / scale, link.name == "logit")
@@ -117,10 +115,8 @@ def build_prior(
         (high, high_offset), (low, low_offset) = (
             _means(likelihood.predictors[name], seasons) for name in pair
         )
-        order_rows, order_offset = (
-            placed(pair[0], high) - placed(pair[1], low),
-            high_offset - low_offset,
-        )
+        order_rows = placed(pair[0], high) - placed(pair[1], low)
+        order_offset = high_offset - low_offset
         lines.append(f"{pair[0]} is above {pair[1]} in each season, on average")
     rows = np.vstack([np.zeros((0, likelihood.size)), *(each for each, _, _ in blocks)])
     offset = np.concatenate([np.zeros(0), *(each for _, each, _ in blocks)])

@@ -22,13 +22,14 @@ from jaxocc.models.model import Model
 from jaxocc.models.rows import select
 from jaxocc.models.sums import Blocks, is_collective, total_loglik
 
+# Problems a prior only hides.
 FROM_DATA = (
     "undetected",
     "phantom",
     "confounded",
     "approximation",
     "sparse",
-)  # problems a prior only hides
+)
 
 
 class _Target(NamedTuple):
