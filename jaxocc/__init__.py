@@ -7,11 +7,12 @@ jax.config.update("jax_enable_x64", True)
 from jaxocc import datasets, kernels, plot
 from jaxocc.analysis.comparison import average, compare, cross_validate, likelihood_ratio
 from jaxocc.analysis.contract import check_observation
-from jaxocc.analysis.derived import cumulative_detection, derive, dynamics, forecast, occupied_sites
+from jaxocc.analysis.derived import cumulative_detection, derive, dynamics, occupied_sites
 from jaxocc.analysis.fish.effort import effort
 from jaxocc.analysis.fish.presence import presence
 from jaxocc.analysis.fish.regression import runs_test, select_by_deviance
 from jaxocc.analysis.fish.validation import validate
+from jaxocc.analysis.forecast import forecast
 from jaxocc.analysis.goodness import goodness_of_fit
 from jaxocc.analysis.information import loo, waic
 from jaxocc.analysis.phantom import phantom_check

@@ -183,7 +183,7 @@ def test_fish_presence_from_a_posterior_with_catchability():
 @pytest.mark.parametrize("kind", ["false positives", "counts"])
 def test_simulation_based_calibration(kind):
     rng, ranks = np.random.default_rng(0), []
-    for seed in range(150):
+    for seed in range(400):
         if kind == "counts":
             model = jo.NegativeBinomial()
             data = catches_of(community(samples=60, species=1))

@@ -48,7 +48,9 @@ def test_passes_as_rows_columns_or_wide_agree():
     wide = rows.pivot(index=["sample", "pass"], columns="species", values="count").reset_index()
     for catches in (
         jo.Catches.from_long(columns, ["one", "two"]),
-        jo.Catches.from_long(rows, pass_number="pass"),
+        jo.Catches.from_long(
+            rows.assign(made=3 - rows["sample"]), pass_number="pass", passes="made"
+        ),
         jo.Catches.from_wide(wide, ["y", "x"], pass_number="pass"),
     ):
         np.testing.assert_array_equal(catches.by_pass, [[4, 1], [2, np.nan], [0, 3], [0, np.nan]])
@@ -110,3 +112,16 @@ def test_an_area_follows_its_sample_however_sparse_the_table():
         {"sample": ["a", "b"], "species": ["chub", "dace"], "count": 1, "area": [120, 95]}
     )
     assert jo.Catches.from_long(frame, area="area").area.tolist() == [120, 95] * 2
+
+
+def test_an_empty_sample_had_as_many_passes_as_the_others_or_must_say():
+    wide = pd.DataFrame({"sample": ["A", "B"], "species": "chub", "a": [3, 1], "b": [1, 0], "c": 0})
+    samples = pd.DataFrame({"sample": list("ABC")})
+    assert jo.Catches.from_long(wide, list("abc"), samples=samples).passes.tolist() == [3, 3, 3]
+    with pytest.raises(jo.InputError, match=r"sample 'C' may have had passes"):
+        jo.Catches.from_long(wide.assign(c=[0, None]), list("abc"), samples=samples)
+
+    rows = pd.DataFrame({"sample": list("AAB"), "species": "chub", "n": [1, 3, 1], "count": 2})
+    with pytest.raises(jo.InputError, match=r"sample 'B' may have had passes"):
+        jo.Catches.from_long(rows, pass_number="n")
+    assert jo.Catches.from_long(rows, pass_number="n", passes=3).passes.tolist() == [3, 3]

@@ -32,6 +32,8 @@ def fit():
         ),
         day=datetime.date(2020, 5, 1),
         moment=pd.Timestamp("2020-05-01 06:00", tz="Europe/Zurich"),
+        band=pd.cut(frame["wind"], 3),
+        small=np.float16(0.5),
         n=pd.array([1, None] * 720, "Int64"),
         mixed=[1, "one", np.nan] * 480,
         y=frame["y"] * np.where(frame["z"], np.resize([1, 2, 3, 1, 1], len(frame)), 1),

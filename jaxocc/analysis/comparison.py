@@ -1,6 +1,7 @@
 """Ranking, testing and averaging models."""
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxocc.inference.bayes.posterior import Posterior
 from jaxocc.inference.estimates import checked_level
 from jaxocc.inference.fit import Fit, small_sample_penalty, wald
 from jaxocc.inference.refitting import refits
+from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.links import EDGE
 from jaxocc.models.occupancy import Occupancy
 
@@ -32,6 +34,8 @@ def compare(
     Posteriors are ranked by `loo` instead.
     `position` is each fit's place in `fits`, and `problems` names the kinds that it has.
     """
+    if not isinstance(criterion, str):
+        raise InputError("Give the fits as one list, as in compare([first, second]).")
     fits = fits if isinstance(fits, Mapping) else _members(fits)
     if any(isinstance(each, Posterior) for each in _members(fits)):
         return _compare_posteriors(fits)
@@ -136,7 +140,7 @@ def likelihood_ratio(first: Fit, second: Fit, c_hat: float = 1.0) -> LikelihoodR
             )
         if other is None or (not other.rank and abs(other.pinned or 0) == EDGE):
             edges += predictor.rank
-        elif not predictor.spans(other):
+        elif predictor.level != other.level or not predictor.spans(other):
             raise InputError(
                 f"The models are not nested: they differ both ways in {name}. Use compare."
             )
@@ -168,7 +172,7 @@ def average(
     members = comparable(fits)[1]
     weights = compare(members, **ranking).sort_values("position")["weight"].to_numpy()[:, None]
     tables = [each.predict(parameter, newdata) for each in members]
-    if len({len(table) for table in tables}) > 1:
+    if len({each.predictor(parameter).level for each in members}) > 1:
         raise InputError(f"{parameter} means different things in these models.")
     estimates, errors = (
         np.array([table[column] for table in tables]) for column in ("estimate", "se")
@@ -176,7 +180,7 @@ def average(
     errors = np.where(np.isnan(errors) & (weights < 0.01), 0, errors)
     mean = (weights * estimates).sum(0)
     error = np.sqrt(
-        (weights * (errors**2 * ranking.get("c_hat", 1) + (estimates - mean) ** 2)).sum(0)
+        (weights * (errors**2 * (ranking.get("c_hat") or 1) + (estimates - mean) ** 2)).sum(0)
     )
     link = members[0].model.parameters[parameter].link
     centre = link(np.clip(mean, link.lower, link.upper))
@@ -205,7 +209,7 @@ def cross_validate(fits: Fit | Fits, folds: int | str = 10, seed: int = 0) -> pd
         raise InputError(f"folds must be from 2 to the number of sites, {n_sites}.")
     scores, failed = np.full((len(members), n_sites), np.nan), np.zeros(len(members), int)
     for place, fit in enumerate(members):
-        kept = (fit.likelihood.weighted(fold != number) for number in range(fold.max() + 1))
+        kept = (_training(fit, fold != number) for number in range(fold.max() + 1))
         for number, (_, theta) in enumerate(refits(fit, kept, fold.max() + 1, "Cross-validating")):
             failed[place] += theta is None
             if theta is not None:
@@ -214,6 +218,16 @@ def cross_validate(fits: Fit | Fits, folds: int | str = 10, seed: int = 0) -> pd
                     held_out
                 ]
     return rank_by_elpd(names, scores, failed=failed)
+
+
+def _training(fit: Fit, kept: np.ndarray) -> Likelihood:
+    likelihood = fit.likelihood.weighted(kept)
+    if lost := likelihood.undetermined():
+        raise InputError(
+            f"In {fit.model.label()}, only the sites of one fold inform the term {lost[1]!r} of {lost[0]}, "
+            "so the others cannot predict them. Merge rare levels, or give them a random intercept."
+        )
+    return likelihood
 
 
 def rank_by_elpd(names: list[Any], scores: np.ndarray, **columns: Any) -> pd.DataFrame:
@@ -233,6 +247,8 @@ def rank_by_elpd(names: list[Any], scores: np.ndarray, **columns: Any) -> pd.Dat
 
 
 def _checked(c_hat: float) -> float:
+    if not isinstance(c_hat, Real):
+        raise InputError("c_hat must be a number, such as the `c_hat` of goodness_of_fit's result.")
     if not 1 <= c_hat < np.inf:
         raise InputError(
             f"c_hat must be at least 1, but is {c_hat}. If the estimate is lower, use 1."

@@ -1,14 +1,13 @@
 """Quantities that follow from the parameters, with limits."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxocc.data.columns import no_such, require
+from jaxocc.data.columns import no_such
 from jaxocc.data.surveys import Surveys
 from jaxocc.errors import InputError
 from jaxocc.inference.estimates import Estimates, checked_level
@@ -45,7 +44,9 @@ def derive(
     return pd.DataFrame(table, index=list(first) if isinstance(first, dict) else None)
 
 
-def _occupancy(fit: Estimates, verb: str, dynamic: bool = False) -> Occupancy:
+def occupancy_of(fit: Estimates, verb: str, dynamic: bool = False) -> Occupancy:
+    if not isinstance(fit, Estimates):
+        raise InputError(f"{verb} needs one fit or posterior, not {type(fit).__name__}.")
     if not isinstance(fit.model, Occupancy):
         raise InputError(f"{verb} needs an occupancy model, not {type(fit.model).__name__}.")
     if dynamic and not fit.model.state.is_dynamic:
@@ -61,7 +62,7 @@ def dynamics(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
     growth                    next season's occupancy over this one's
     equilibrium               the occupancy at which each site's rates would hold it, averaged
     """
-    _occupancy(fit, "dynamics", dynamic=True)
+    occupancy_of(fit, "dynamics", dynamic=True)
     seasons = fit.surveys.seasons[:-1].rename("season")
 
     def rates(theta: np.ndarray) -> np.ndarray:
@@ -88,6 +89,7 @@ def dynamics(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
 
 def occupied_sites(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
     """How many of the surveyed sites were occupied in each season, and how many `certain`ly were."""
+    occupancy_of(fit, "occupied_sites")
     table = fit.trend(level=level).filter(like="smoothed") * fit.n_sites
     smoothed = fit.likelihood.each_site("occupancy", "season", fit.theta)["smoothed"]
     certain = (smoothed.reshape(fit.n_sites, -1) == 1).sum(0)
@@ -105,10 +107,12 @@ def cumulative_detection(
 
     Each row of `newdata` gives the covariates of all its visits; by default they are typical.
     """
-    model = _occupancy(fit, "cumulative_detection")
+    model = occupancy_of(fit, "cumulative_detection")
     if model.observation.responses is None:
         raise InputError("cumulative_detection needs responses in which 0 means no report.")
-    counts = np.arange(1, visits + 1) if isinstance(visits, int) else np.asarray(visits)
+    counts = (
+        np.arange(1, visits + 1) if isinstance(visits, int | np.integer) else np.asarray(visits)
+    )
     if not len(counts) or counts.min() < 1:
         raise InputError("visits must be at least 1.")
     by_state = model.state.size > 2  # then detection depends on the state's own covariates
@@ -140,49 +144,3 @@ def cumulative_detection(
 
     keys = pd.DataFrame({"visits": lengths}, index=cases.index)
     return keys.assign(**fit.summarise(chance, LOGIT, checked_level(level)))
-
-
-def forecast(
-    fit: Estimates,
-    seasons: int | Sequence[Hashable] = 5,
-    newdata: pd.DataFrame | None = None,
-    level: float = 0.95,
-) -> pd.DataFrame:
-    """The share of the surveyed sites that will be occupied, given their histories.
-
-    `seasons` counts or names the coming seasons. If the rates depend on covariates that change,
-    `newdata` gives them for those seasons but the last, by season, or by site and season.
-    """
-    _occupancy(fit, "forecast", dynamic=True)
-    surveys = fit.fitted_surveys()
-    past, names = surveys.seasons, surveys.names
-    if isinstance(seasons, int):
-        if past.dtype.kind not in "iu" or seasons < 1:
-            raise InputError(
-                "Name the coming seasons, as in seasons=['spring', 'summer'], or count at least one."
-            )
-        seasons = list(past[-1] + (past[-1] - past[-2]) * np.arange(1, seasons + 1))
-    frame = surveys.frame.drop(columns=surveys.season_covariates.columns)
-    by_season = surveys.season_covariates
-    by_season = by_season.rename_axis(names.season).reset_index()
-    if newdata is not None:
-        require(newdata, [names.season])
-        if names.site not in newdata and not set(newdata) - set(by_season):
-            by_season = pd.concat([by_season, newdata])
-        else:
-            sites = pd.DataFrame({names.site: surveys.sites})
-            rows = newdata if names.site in newdata else sites.merge(newdata, how="cross")
-            frame = pd.concat(
-                [
-                    frame.astype({names.season: object}),
-                    rows.assign(**{names.visit: frame[names.visit].iloc[0]}),
-                ]
-            )
-    longer = Surveys.from_long(
-        frame,
-        *names,
-        seasons=[*past, *seasons],
-        season_covariates=by_season if by_season.shape[1] > 1 else None,
-    )
-    table = fit.trend(replace(longer, trials=None), level).iloc[len(past) :].filter(like="smoothed")
-    return table.set_axis(["estimate", "lower", "upper"], axis=1)

@@ -62,8 +62,8 @@ def goodness_of_fit(fit: Estimates, replicates: int = 200, seed: int = 0) -> Goo
     """
     if not isinstance(fit, Fit) and not getattr(fit, "is_posterior", False):
         raise InputError("goodness_of_fit needs the result of fit or sample.")
-    if replicates < 1:
-        raise InputError("replicates must be at least 1.")
+    if not isinstance(replicates, int | np.integer) or replicates < 1:
+        raise InputError("replicates must be a whole number, at least 1.")
     likelihood, (first, *others) = fit.likelihood, seeds(seed, replicates + 1)
     counter = (
         _Histories(likelihood)

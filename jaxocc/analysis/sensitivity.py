@@ -27,7 +27,8 @@ class Sensitivity(Report):
     `elasticities` has a row for each fixed value, column and covariate: the per cent change in the
     quantity when all of that input's values rise by 1%, and the `derivative` when all rise by one
     unit. `rows` has the derivative for each single value of a column or covariate. `sites` has the
-    derivative in each site's weight; leaving a site out changes the quantity by about minus that.
+    derivative in each site's weight: leaving a site out of the fit changes the quantity by about minus
+    that. A mean over sites still counts it.
     """
 
     name: str
@@ -63,6 +64,13 @@ def sensitivity(fit: Fit, quantity: Quantity | None = None, **assumed: float) ->
     )
     selection = fit.likelihood.selection
     assumed = {key: float(value) for key, value in assumed.items()}
+
+    for key in (
+        () if callable(quantity) else assumed.keys() - ({"s2"} if name == "presence" else set())
+    ):
+        raise InputError(
+            f"{name} takes no {key}. To assume a parameter's value, fix it in the model."
+        )
 
     def value_of(optimised: Optimised, extra: dict[str, Any]) -> Any:
         result = function(optimised, **extra)
@@ -140,7 +148,7 @@ def _function(fit: Fit, quantity: Quantity) -> tuple[str, Callable[..., Any]]:
         return getattr(quantity, "__name__", "the quantity").replace(
             "<lambda>", "the quantity"
         ), quantity
-    if isinstance(quantity, tuple):
+    if isinstance(quantity, tuple | list):
         name, term = quantity
         if term not in (terms := fit.predictor(name).design.terms):
             raise no_such(f"term of {name} called", term, terms)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxocc.data.columns import labels, no_such, numbers, refuse, require, show
-from jaxocc.data.pools import Pool, cells_of_pool, spread
+from jaxocc.data.pools import Cells, Pool, cells_of_pool, spread
 from jaxocc.data.surveys import Surveys
 from jaxocc.errors import InputError
 
@@ -54,7 +54,7 @@ class Catches:
         """Catches from a table with one row for each sample and species. No row means none caught.
 
         With several passes, `count` lists one column a pass (blank if not made), or `pass_number`
-        names the pass of each row; `passes` says how many were made where that does not show.
+        names the pass of each row; `passes` says how many were made, if that varies and does not show.
         `area` and `catchability`, which is for one pass, are columns or numbers; see also
         `with_catchability`. A sample that caught nothing needs a row with a blank species, or a
         row in `samples`, a table of covariates by sample. `pool` lists the species that could
@@ -114,13 +114,15 @@ class Catches:
             **{sample: table["sample"]}, **({species: table["species"]} if species else {})
         )
 
-        made = np.ones(len(cells.samples), int)
-        np.maximum.at(made, cells.sample_of_row, number + (~np.isnan(caught[:, 1:])).sum(1))
-        fished = (
-            made[cells.sample]
-            if passes is None
-            else cell_values(table, passes, "passes").astype(int)
+        made = np.zeros(len(cells.samples), int)
+        shown = ~np.isnan(caught[:, 0])
+        np.maximum.at(
+            made, cells.sample_of_row[shown], (number + (~np.isnan(caught[:, 1:])).sum(1))[shown]
         )
+        if passes is None:
+            fished = _passes_shown(table, made, cells, pass_number is not None)
+        else:
+            fished = cell_values(table, passes, "passes").astype(int)
         refuse_cells(
             table, fished < made[cells.sample], "has catches from more passes than `passes` says"
         )
@@ -319,6 +321,22 @@ def refuse_cells(table: pd.DataFrame, bad: Iterable[bool], complaint: str) -> No
         raise InputError(
             f"Species {show(cell['species'])} in sample {show(cell['sample'])} {complaint}."
         )
+
+
+def _passes_shown(table: pd.DataFrame, made: np.ndarray, cells: Cells, by_row: bool) -> np.ndarray:
+    """The passes of each cell, from the last that each sample records. Empty passes leave no trace."""
+    own, most = made[cells.sample], max(made.max(), 1)
+    if np.isin(made, (0, most)).all():
+        return np.full(len(own), most)
+    unsure = own == 0
+    if by_row:  # unless the zeros are written out
+        unsure |= (own < most) & (np.sum(cells.of_row >= 0) < own.sum())
+    refuse_cells(
+        table,
+        unsure,
+        "may have had passes that caught nothing. Say how many were made with `passes`",
+    )
+    return own
 
 
 def _pass_numbers(frame: pd.DataFrame, pass_number: str | None, n_columns: int) -> np.ndarray:

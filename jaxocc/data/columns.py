@@ -45,6 +45,8 @@ def require(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
             f"Two columns are named {show(frame.columns[frame.columns.duplicated()][0])}."
         )
     for name in names:
+        if not isinstance(name, Hashable):
+            raise InputError(f"Expected the name of one column, but got a {type(name).__name__}.")
         if name not in frame.columns:
             raise no_such("column", name, frame.columns)
     if len(frame) == 0:

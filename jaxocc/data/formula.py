@@ -39,7 +39,7 @@ class Design:
     text: str
     terms: tuple[str, ...]  # the names of the coefficients
     spec: Any  # formulaic's ModelSpec; None for a lone intercept
-    factors: frozenset[str]  # columns that held levels in training
+    factors: dict[str, bool]  # columns that held levels in training, and whether by their type
     is_offset: np.ndarray  # for each of formulaic's columns
     groups: dict[str, pd.Index]  # the levels that have random intercepts, whose terms come last
 
@@ -64,11 +64,13 @@ class Design:
                 f"{text!r} has {len(random):,} random intercepts; the limit is {MAX_COLUMNS:,}."
             )
         if [str(term) for term in parsed.formula] == ["1"]:
-            design = Design(
-                text, ("Intercept", *random), None, frozenset(), np.zeros(1, bool), groups
-            )
+            design = Design(text, ("Intercept", *random), None, {}, np.zeros(1, bool), groups)
             return design, None
-        factors = frozenset(name for name in parsed.fixed if _is_factor(table[name], parsed))
+        factors = {
+            name: not is_number(table[name])
+            for name in parsed.fixed
+            if _is_factor(table[name], parsed)
+        }
         is_sample = len(table) > LONG and not parsed.has_memory
         if is_sample:  # only the levels are to be learned, and a few rows hold them all
             firsts = [
@@ -151,7 +153,7 @@ def _is_factor(column: pd.Series, parsed: Parsed) -> bool:
     return True
 
 
-def _evaluate(text: str, recipe: Any, table: pd.DataFrame, factors: frozenset[str]) -> Any:
+def _evaluate(text: str, recipe: Any, table: pd.DataFrame, factors: dict[str, bool]) -> Any:
     """Run formulaic on checked columns, with no row dropped and no name taken from elsewhere."""
     parsed = parse(text)
     columns: dict[str, Any] = {}
@@ -159,7 +161,7 @@ def _evaluate(text: str, recipe: Any, table: pd.DataFrame, factors: frozenset[st
         column = table[name]
         if name in factors:
             missing = column.isna()
-            if not is_number(column):
+            if factors[name] or not is_number(column):
                 column = column.astype("category").cat.remove_unused_categories()
                 _check_level_count(column)
             columns[name] = column.array
@@ -184,7 +186,7 @@ def _evaluate(text: str, recipe: Any, table: pd.DataFrame, factors: frozenset[st
             raise InputError(f"Cannot evaluate {text!r}: {cause}") from None
 
 
-def _refuse_new_levels(spec: Any, table: pd.DataFrame, factors: frozenset[str]) -> None:
+def _refuse_new_levels(spec: Any, table: pd.DataFrame, factors: dict[str, bool]) -> None:
     for expression, (_, state) in getattr(spec, "encoder_state", {}).items():
         for name in factors:
             if "categories" in state and expression.removeprefix("C(").startswith(name):

@@ -16,9 +16,11 @@ def order_seasons(
 ) -> tuple[np.ndarray, pd.Index]:
     """Each row's place in the full run of seasons, and that run, unsurveyed seasons included."""
     codes, seen = labels(column)
-    if order is None and isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-        order = column.cat.categories
+    if order is None and column.dtype == "category" and column.cat.ordered:
+        order = None if column.cat.categories.dtype.kind in "iu" else column.cat.categories
     if order is not None:
+        if isinstance(order, int | str):
+            raise InputError("For a long table, `seasons` lists their names in order.")
         seasons = pd.Index(order)
         if seasons.has_duplicates:
             raise InputError(f"`seasons` lists {show(seasons[seasons.duplicated()][0])} twice.")
@@ -45,3 +47,17 @@ def order_seasons(
             "or give `seasons=[...]` in order."
         )
     return (offsets // step).astype(np.int32)[codes], pd.Index(np.arange(first, last + 1, step))
+
+
+def continued(run: pd.Index, others: pd.Index) -> pd.Index:
+    """A run of several seasons, cut short or carried on so that it ends with the last of the others."""
+    if run.dtype.kind in "iu" and others.dtype.kind in "iu" and np.ptp(steps := np.diff(run)) == 0:
+        count = min((others.max() - run[0]) // steps[0] + 1, MAX_SEASONS)
+        run = pd.Index(run[0] + steps[0] * np.arange(max(count, len(run))))
+    elif others[: len(run)].equals(run):
+        return others
+    for season in others.difference(run, sort=False):
+        raise InputError(
+            f"Season {show(season)} is not in the fit's run of seasons, {listing(run, 12)}."
+        )
+    return run[: max(run.get_indexer(others).max() + 1, 2)]

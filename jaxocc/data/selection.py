@@ -222,7 +222,7 @@ class Selection:
             values = surveys.season_covariates[name].array[seasons]
             missing = pd.isna(values)
         elif self._is_seasonal(name):
-            return season_column(surveys.seasons, seasons), rows
+            return season_column(surveys.seasons, seasons, surveys.column(name)), rows
         else:
             values, missing = surveys.column(name).array[rows], rows < 0
         if missing.any():
@@ -312,5 +312,5 @@ def _blank(column: pd.Series) -> np.ndarray:
     text = distinct.astype(str).str.strip().str.casefold()
     marks = text.isin(MISSING)
     if pd.to_numeric(text[~marks], errors="coerce").isna().any():
-        marks = text == ""  # among names, NA or - may be a name
+        marks &= text != "na"  # among names, that may be one
     return np.append(marks, True)[codes]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -122,7 +122,7 @@ class Surveys(Report):
         )
         added = {names.y: response}
         if season is None or run.dtype != frame[season].dtype or run.dtype.kind not in "iuf":
-            added[names.season] = season_column(run, cells % len(run))
+            added[names.season] = season_column(run, cells % len(run), frame.get(season))
         if visit is None:
             added[names.visit] = rank_in_run(group) + 1
         frame = frame.assign(
@@ -218,6 +218,21 @@ class Surveys(Report):
             raise InputError(f"The trials need the column {show(self.names.species)} too.")
         return replace(
             self, trials=Surveys.from_long(frame, y, "_trial", "_season", species=species)
+        )
+
+    def over(self, seasons: pd.Index) -> Self:
+        """The same visits within a longer run of seasons."""
+        sites, old = np.divmod(self.cells, len(self.seasons))
+        places = seasons.get_indexer(self.seasons)[old]
+        if np.any(np.diff(seasons.get_indexer(self.seasons)) < 0):
+            raise InputError(f"The seasons must come in the order {listing(seasons)}.")
+        column = season_column(seasons, places, self.frame[self.names.season])
+        return replace(
+            self,
+            frame=self.frame.assign(**{self.names.season: column}),
+            seasons=seasons,
+            cells=(sites * len(seasons) + places).astype(self.cells.dtype),
+            season_covariates=self.season_covariates.reindex(seasons),
         )
 
     def of(self, species: Hashable) -> Self:
@@ -323,9 +338,9 @@ def _range(column: pd.Series) -> str:
     return listing(column.dropna().astype(str).unique(), 4)
 
 
-def season_column(seasons: pd.Index, codes: np.ndarray) -> np.ndarray | pd.Categorical:
-    """Seasons as a covariate: numbers stay numbers, and names become levels in time order."""
-    if seasons.dtype.kind in "iuf":
+def season_column(seasons: pd.Index, codes: np.ndarray, like: pd.Series | None) -> Any:
+    """Seasons as a covariate: numbers stay numbers; names and categories become levels in time order."""
+    if seasons.dtype.kind in "iuf" and (like is None or like.dtype != "category"):
         return seasons.to_numpy()[codes]
     return pd.Categorical.from_codes(codes, seasons, ordered=True)
 

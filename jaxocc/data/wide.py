@@ -1,5 +1,6 @@
 """From one column a visit to one row a visit."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,9 @@ def wide_to_long(
         listed = [*visit_covariates.values(), *season_covariates.values()]
         taken = {*keys, *(name for columns in listed for name in _flat(columns))}
         y = [name for name in frame.columns if name not in taken]
+        stems = pd.Series([re.sub(r"[\d\W_]", "", str(name)) for name in y], dtype=str)
+        if stems.duplicated().any() and stems.nunique() > 1:
+            raise InputError(f"Not all of {listing(y, 12)} look like visits. List those in `y`.")
     if season is not None and (
         isinstance(y, Mapping) or isinstance(seasons, int) or season_covariates
     ):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxocc.data.columns import no_such, require
+from jaxocc.data.seasons import continued
 from jaxocc.data.selection import Need
 from jaxocc.data.surveys import Surveys
 from jaxocc.data.syntax import parse
@@ -217,6 +218,10 @@ class Estimates(Report, ABC):
         return pd.DataFrame(row, index=[0])
 
     def predictor(self, parameter: str) -> Predictor:
+        if not isinstance(parameter, str):
+            raise InputError(
+                f"Name one parameter first, such as {next(iter(self.likelihood.predictors))!r}."
+            )
         if parameter not in self.likelihood.predictors:
             raise no_such("parameter", parameter, self.likelihood.predictors)
         return self.likelihood.predictors[parameter]
@@ -260,6 +265,8 @@ class Estimates(Report, ABC):
         ):
             return self.likelihood
         if surveys is not None:
+            if isinstance(surveys, Surveys) and len(self.surveys.seasons) > 1:
+                surveys = self._in_step(surveys)
             selection = select([self.model], surveys, keep_unsurveyed)
             selection.warn(stacklevel=4)
             return Likelihood.bind(self.model, selection, like=self.likelihood)
@@ -267,6 +274,12 @@ class Estimates(Report, ABC):
             return self.on(self.fitted_surveys())
         except InputError:  # an unsurveyed site has a level or a value that the fit never saw
             return self.likelihood
+
+    def _in_step(self, surveys: Surveys) -> Surveys:
+        """Other surveys on the fit's own seasons, since its first state and its steps are for those."""
+        surveys = surveys.over(continued(self.surveys.seasons, surveys.seasons))
+        shared = surveys.season_covariates
+        return replace(surveys, season_covariates=shared.fillna(self.surveys.season_covariates))
 
     def fitted_surveys(self) -> Surveys:
         """The surveys, without the responses of any visits that were left out, and without trials."""

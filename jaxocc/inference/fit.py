@@ -37,7 +37,7 @@ class Fit(Estimates):
     def at(
         cls, optimum: Optimum, likelihood: Likelihood, problems: list[Problem], **others: Any
     ) -> Self:
-        found = {"loglik": optimum.loglik, "converged": optimum.is_converged}
+        found: Any = {"loglik": optimum.loglik, "converged": optimum.is_converged}
         return cls(
             likelihood,
             optimum.theta,

@@ -26,7 +26,9 @@ def refit_run(fit: Fit, tolerance: float) -> Run:
 
 
 def has_converged(run: Run, outcome: Outcome) -> bool:
-    return bool(outcome.loglik > -1e20 and np.linalg.norm(outcome.gradient @ run.basis) < 1e-2)
+    """A term that no remaining site informs keeps its start, which came from the sites left out."""
+    is_level = outcome.loglik > -1e20 and np.linalg.norm(outcome.gradient @ run.basis) < 1e-2
+    return bool(is_level and not run.likelihood.undetermined())
 
 
 def refit_all(runs: Iterable[Run], total: int, description: str) -> list[Outcome | None]:

@@ -100,6 +100,27 @@ class Likelihood:
             tuple(each._replace(weight=part) for each, part in zip(self.sites, parts, strict=True))
         )
 
+    def undetermined(self) -> tuple[str, str] | None:
+        """A parameter and term about which the sites that have any weight say nothing."""
+        for name, predictor in self.predictors.items():
+            if (rank := predictor.rank - predictor.n_random) < 2:
+                continue
+            gram = np.zeros((rank, rank))
+            for blocks in self.groups:
+                weight = np.asarray(blocks.weight)
+                columns = np.asarray(blocks.design[name])[:, :rank]
+                cells = (
+                    columns.reshape(len(weight), rank, -1, weight.shape[1])
+                    * (weight > 0)[:, None, None]
+                )
+                gram += (cells.reshape(columns.shape) @ columns.swapaxes(1, 2)).sum(0)
+            sizes, axes = np.linalg.eigh(gram)
+            if sizes[0] < 1e-10 * sizes[-1]:
+                return name, predictor.design.terms[
+                    np.abs(predictor.to_terms[:, :rank] @ axes[:, 0]).argmax()
+                ]
+        return None
+
     def thinned(self) -> Self | None:
         """For many sites, a sample of blocks whose likelihood has about the same shape."""
         if (
@@ -273,6 +294,8 @@ class Likelihood:
 
     def theta(self, coefficients: Mapping[str, Any] | pd.Series) -> np.ndarray:
         """`theta` from link-scale coefficients, given for each parameter as a list or by term."""
+        if isinstance(coefficients, pd.DataFrame):
+            coefficients = coefficients["estimate"]
         if isinstance(coefficients, pd.Series):
             names = coefficients.index.unique(0)
             coefficients = {name: coefficients.xs(name).to_dict() for name in names}

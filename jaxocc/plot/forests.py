@@ -67,9 +67,17 @@ def coefficients(
     for number, (name, table) in enumerate(tables.items()):
         places = np.arange(len(table)) + 0.6 * ((number + 0.5) / len(tables) - 0.5)
         dots(ax, places, table.clip(left, right), name, across=True)
-        for edge, beyond, arrow in ((left, table < left, 4), (right, table > right, 5)):
+        for edge, beyond, arrow in ((left, table < left, 8), (right, table > right, 9)):
             off = places[beyond.any(axis=1)]
-            ax.plot(np.full(len(off), edge), off, "k", marker=arrow, linestyle="", gid="beyond")
+            ax.plot(
+                np.full(len(off), edge),
+                off,
+                "k",
+                marker=arrow,
+                markersize=8,
+                linestyle="",
+                gid="beyond",
+            )
     name_rows(ax, names)
     ax.set_xlabel(title)
     legend(ax, above=True)
@@ -97,9 +105,11 @@ def _table(source: Any) -> pd.DataFrame:
 
 
 def _span(table: pd.DataFrame) -> tuple[float, float]:
-    """A range that holds 0 and all finite limits, but not estimates that have run off."""
+    """A range that holds 0 and the finite limits, but not those that have run off."""
     modest = table["estimate"][~lacks_limits(table) & (table["estimate"].abs() < RUN_OFF)]
-    values = np.concatenate([[0], modest, table["lower"], table["upper"]])
+    wild = table["upper"] - table["lower"] > 2 * RUN_OFF
+    tame = table[~wild | np.isinf(table).any(axis=1) | wild.all()]
+    values = np.concatenate([[0], modest, tame["lower"], tame["upper"]])
     values = values[np.isfinite(values)]
     margin = 0.15 * np.ptp(values) or 5
     return values.min() - margin, values.max() + margin

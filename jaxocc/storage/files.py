@@ -52,6 +52,8 @@ def atomically(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Save a fit, bootstrap, posterior or community, or a list or mapping of them, with its data."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError("Give the result first and then the path, as in save(fit, 'fit.jaxocc').")
     with atomically(path) as file:
         write(result, file)
 

@@ -55,10 +55,7 @@ class Arrays:
         return values.astype(saved["dtype"]).array.take(codes, allow_fill=True)
 
     def _index(self, saved: dict[str, Any]) -> pd.Index:
-        values = self.column(saved)
-        return pd.Index(
-            values, dtype=object if saved.get("dtype") == "object" else None, tupleize_cols=False
-        )
+        return pd.Index(self.column(saved), dtype=_object_or_own(saved), tupleize_cols=False)
 
     def put_table(self, table: pd.DataFrame) -> dict[str, Any]:
         levels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
@@ -74,9 +71,16 @@ class Arrays:
             self._index(values).rename(decode_scalar(name)) for name, values in saved["index"]
         ]
         index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-        columns = {decode_scalar(name): self._index(values) for name, values in saved["columns"]}
-        series = {name: pd.Series(values, dtype=values.dtype) for name, values in columns.items()}
+        series = {
+            decode_scalar(name): pd.Series(self.column(values), dtype=_object_or_own(values))
+            for name, values in saved["columns"]
+        }
         return pd.DataFrame(series, index=pd.RangeIndex(len(index))).set_axis(index)
+
+
+def _object_or_own(saved: dict[str, Any]) -> Any:
+    """pandas would turn objects into text or dates unless told."""
+    return object if saved.get("dtype") == "object" else None
 
 
 def encode_scalar(value: Any) -> Any:
@@ -86,6 +90,8 @@ def encode_scalar(value: Any) -> Any:
         return {"date": value.isoformat()}
     if isinstance(value, pd.Period):
         return {"period": str(value), "frequency": value.freqstr}
+    if isinstance(value, pd.Interval):
+        return {"interval": encode_scalar((value.left, value.right, value.closed))}
     if isinstance(value, tuple):
         return {"tuple": [encode_scalar(each) for each in value]}
     value = value.item() if isinstance(value, np.generic) else value
@@ -102,6 +108,8 @@ def decode_scalar(saved: Any) -> Any:
             return datetime.date.fromisoformat(text)
         case {"period": text, "frequency": frequency}:
             return pd.Period(text, frequency)
+        case {"interval": parts}:
+            return pd.Interval(*decode_scalar(parts))
         case {"tuple": items}:
             return tuple(map(decode_scalar, items))
     return saved

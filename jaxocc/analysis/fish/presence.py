@@ -55,6 +55,8 @@ def presence(
             LOGIT.inverse(_Rows(catchability, catches, ["q"]).at()["q"])
         )
     fits, fitted_here = _fits(prior, catches)
+    if catchability is not None and not fitted_here:
+        fits = _under_catchability(fits, catches)
     structures = {_prior_of(fit.model) for fit in fits.values()}
     if len(structures) > 1:
         raise InputError("All species must have the same kind of prior; their formulas may differ.")
@@ -109,6 +111,25 @@ def _fits(prior: Any, catches: Catches) -> tuple[Mapping[Hashable, Estimates], b
     for species in catches.species.difference(list(prior)):
         raise no_such("fit for species", species, prior)
     return {species: prior[species] for species in catches.species}, False
+
+
+def _under_catchability(
+    fits: Mapping[Hashable, Estimates], catches: Catches
+) -> Mapping[Hashable, Estimates]:
+    """The fits, made again if they took these very catches to have another q."""
+
+    def is_stale(species: Hashable, fit: Estimates) -> bool:
+        old, new = fit.likelihood.selection.data, catches.of(species)
+        is_same = "q" not in fit.model.parameters and np.array_equal(old.count, new.count)
+        return is_same and not np.allclose(old.q, new.q)
+
+    if not any(is_stale(*pair) for pair in fits.items()):
+        return fits
+    if not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise InputError(
+            "These results rest on another q. Give the catches this one with with_catchability first."
+        )
+    return fit_species({species: fit.model for species, fit in fits.items()}, catches)
 
 
 def _prior_of(given: Any) -> Poisson:

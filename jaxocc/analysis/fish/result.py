@@ -80,7 +80,8 @@ class Presence(Report):
         if failed := int(np.isnan(self.probability).sum()):
             found.append(
                 Problem(
-                    f"{failed} refits did not converge, and give no probability.", "convergence"
+                    f"{failed} refits failed, and give no probability. Is a sample alone in its class?",
+                    "refits",
                 )
             )
         return found
