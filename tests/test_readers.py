@@ -348,3 +348,29 @@ def test_catches_by_pass_with_an_empty_sample(write):
     assert jo.read_catches(write(text)).by_pass.tolist() == [[4, 1], [0, 0]]
     with pytest.raises(jo.InputError, match="'Count' has -1 in row 5"):
         jo.read_catches(write(text + "c,chub,1,-1"))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_file_large_enough_to_be_read_in_parts(ending, tmp_path):
+    rng, rows = np.random.default_rng(0), np.arange(400_000)
+    frame = pd.DataFrame(
+        {
+            "site": (rows // 4).astype(str),
+            "visit": rows % 4,
+            "y": 1.0 * rng.integers(2, size=len(rows)),
+        }
+    )
+    frame["wind"] = rng.normal(size=len(rows)).round(3)
+    frame["who"] = np.where(rows < 399_000, "Ann", "Émile")
+    frame.loc[399_996:, ["site", "y"]] = "007", np.nan
+    text = (
+        "Simulated\n\n"
+        + frame.to_csv(sep="\t", na_rep="-", index=False, lineterminator="\n")
+        + "\n"
+    )
+    (tmp_path / "large.tsv").write_text(text, "utf-8-sig", newline=ending)
+    read = jo.read_surveys(tmp_path / "large.tsv").frame.sort_index()
+    assert read.index[0] == 4
+    pd.testing.assert_frame_equal(
+        read[list(frame)].astype({"site": str, "who": str}).set_axis(frame.index), frame
+    )
