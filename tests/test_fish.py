@@ -405,7 +405,7 @@ def test_a_failed_refit_blanks_only_its_own_sample(monkeypatch):
     monkeypatch.setattr("jaxocc.analysis.fish.presence.refit_all", first_fails)
     frame = community(species=2)
     result, failed = jo.presence(PRIOR, catches_of(frame)), frame["count"].idxmin()
-    assert "1 refits did not converge" in result.problems[-1]
+    assert "1 refits failed" in result.problems[-1]
     for table in (result.richness().drop(columns="caught"), result.guild([0, 1])):
         assert table.loc[failed].isna().all() and table.drop(failed).notna().all(axis=None)
     with pytest.warns(jo.DataWarning, match=f"left out: {failed}"):

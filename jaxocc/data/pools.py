@@ -123,7 +123,7 @@ def _first_rows(codes: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
 
 def _constant(codes: np.ndarray, groups: np.ndarray, size: int) -> Any:
     """Each group's code, -1 where it has none; or None if some group has two."""
-    own = np.append(codes, -1)[_first_rows(codes, groups, size)]
+    own = np.r_[codes, -1][_first_rows(codes, groups, size)]
     return None if np.any((codes != own[groups]) & (codes >= 0) & (groups >= 0)) else own
 
 
@@ -139,7 +139,7 @@ def spread(columns: pd.DataFrame, cells: Cells, strict: Mapping[str, str]) -> pd
     for name, column in columns.items():
         codes, values = pd.factorize(column)
         first = _first_rows(codes, cells.of_row, len(cells.sample))
-        own = np.append(codes, -1)[first]
+        own = np.r_[codes, -1][first]
         differs = (codes != own[cells.of_row]) & (codes >= 0) & (cells.of_row >= 0)
         refuse(column, differs & (name in strict.values()), "it must be the same in every pass")
         if differs.any():

@@ -102,7 +102,7 @@ def approximate(
             bar.update()
             if converged := bool(np.abs(np.append(mean, precision**-0.5) - before).max() < 5e-3):
                 break
-    repeats = np.append(np.ones(len(species), int), [len(unseen)] if unseen else []).astype(int)
+    repeats = np.array([1] * len(species) + [len(unseen)] * bool(unseen))
     inclusion = np.array(
         [
             np.log(share / (1 - share)),
