@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.jobs import simulated, thirteen
-from benchmarks.processes import call, timed
+from benchmarks.processes import call, matching, timed
 from benchmarks.scaling import many_species, million_sites
 
 
@@ -30,14 +30,13 @@ def table(words: list[str]) -> pd.DataFrame:
     if call(backend)["name"] == "cpu":
         return pd.DataFrame({"result": ["JAX finds no GPU, so there is nothing to compare."]})
     rows = {}
-    for name in ("30,000 sites", "a million sites", "1,000 species"):
-        if any(word in name for word in words):
-            gpu, cpu = call(measure, name), call(measure, name, JAX_PLATFORMS="cpu")
-            np.testing.assert_allclose(gpu["answer"], cpu["answer"], rtol=1e-9, atol=1e-4)
-            rows[name] = {
-                "device": gpu["device"],
-                "warm": gpu["seconds"],
-                "CPU": cpu["seconds"],
-                "ratio": cpu["seconds"] / gpu["seconds"],
-            }
+    for name in matching(("30,000 sites", "a million sites", "1,000 species"), words):
+        gpu, cpu = call(measure, name), call(measure, name, JAX_PLATFORMS="cpu")
+        np.testing.assert_allclose(gpu["answer"], cpu["answer"], rtol=1e-9, atol=1e-4)
+        rows[name] = {
+            "device": gpu["device"],
+            "warm": gpu["seconds"],
+            "CPU": cpu["seconds"],
+            "ratio": cpu["seconds"] / gpu["seconds"],
+        }
     return pd.DataFrame.from_dict(rows, "index")

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import jaxocc as jo
 class Job(NamedTuple):
     table: Callable[[], pd.DataFrame]  # the input, which both sides read from one CSV file
     run: Callable[[pd.DataFrame], Any]  # returns the numbers to compare with the peer's
-    peer: str | None = None  # a function in peers.R, or "biolith"
+    peer: str | None = None  # a function in peers.R, or "biolith" and its number of devices
     peer_share: float = 1.0  # of the replicates that the peer runs; its time is scaled up
 
 
@@ -84,7 +85,7 @@ def ragged() -> pd.DataFrame:
     return pd.concat([simulated(1000, 5, 3), busy], ignore_index=True)
 
 
-def swiss_birds() -> pd.DataFrame:
+def swiss_birds(least_sites: int = 10) -> pd.DataFrame:
     folder = shared("data/mhb2014")
     counts = pd.read_csv(folder / "counts.csv").melt(
         ["siteID", "species"], var_name="visit", value_name="y"
@@ -94,7 +95,9 @@ def swiss_birds() -> pd.DataFrame:
         pd.read_csv(folder / "visits.csv")
     )
     seen = frame.query("y == 1").groupby("species")["siteID"].nunique()
-    frame = frame[frame["species"].map(seen) >= 10].rename(columns={"siteID": "site"})
+    frame = frame[frame["species"].map(seen).fillna(0) >= least_sites].rename(
+        columns={"siteID": "site"}
+    )
     frame["y"] = frame["y"].mask(frame[["date", "dur"]].isna().any(axis=1))
     covariates = frame[["elev", "forest", "date", "dur"]]
     scaled = (covariates - covariates.mean()) / covariates.std()  # which unmarked needs
@@ -105,12 +108,14 @@ def swiss_birds() -> pd.DataFrame:
     )
 
 
+SWISS = jo.Occupancy(
+    jo.Static("~ elev + I(elev**2) + forest"), jo.Detection("~ date + I(date**2) + dur")
+)
+
+
 def species(frame: pd.DataFrame, starts: int | None = None) -> list[float]:
-    model = jo.Occupancy(
-        jo.Static("~ elev + I(elev**2) + forest"), jo.Detection("~ date + I(date**2) + dur")
-    )
     surveys = jo.Surveys.from_long(frame, visit="visit", species="species")
-    return logliks(list(jo.fit_species(model, surveys, starts=starts).values()))
+    return logliks(list(jo.fit_species(SWISS, surveys, starts=starts).values()))
 
 
 def parametric_bootstrap(frame: pd.DataFrame) -> list[float]:
@@ -230,8 +235,13 @@ JOBS = {
         crossbill, parametric_bootstrap, "parametric_bootstrap", peer_share=0.02
     ),
     "1,936 leave-one-out": Job(catches, leave_one_out, "leave_one_out"),
-    "posterior, 400 sites": Job(lambda: one_season(400), posterior, "biolith"),
-    "posterior, 5,000 sites": Job(lambda: one_season(5000), posterior, "biolith"),
+    **{
+        f"posterior, {sites:,} sites{kind}": Job(
+            partial(one_season, sites), posterior, f"biolith {devices}"
+        )
+        for sites in (400, 5000)
+        for kind, devices in (("", 1), (", peer in parallel", 4))
+    },
     "lynx": Job(lynx, fitted(LYNX)),
     "lynx, site effect": Job(lynx, fitted(LYNX.replace(heterogeneity=jo.LogitNormal()))),
     "phantom check": Job(listening_trial, phantom),

@@ -1,4 +1,4 @@
-"""biolith's side of the posterior jobs: python peer_biolith.py TABLE REPEATS."""
+"""biolith's side of the posterior jobs: python peer_biolith.py DEVICES TABLE REPEATS."""
 
 import json
 import sys
@@ -8,13 +8,13 @@ import numpy as np
 import numpyro
 import pandas as pd
 
-numpyro.set_host_device_count(4)  # so that its chains run in parallel too
+numpyro.set_host_device_count(int(sys.argv[1]))  # with 4, its chains run in parallel
 
 from biolith.models import occu  # noqa: E402
 from biolith.utils import fit  # noqa: E402
 
-table, seconds = pd.read_csv(sys.argv[1]), []
-for _ in range(int(sys.argv[2])):
+table, seconds = pd.read_csv(sys.argv[2]), []
+for _ in range(int(sys.argv[3])):
     start = time.perf_counter()
     sites = table["site"].nunique()
     result = fit(

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from benchmarks.jobs import JOBS
-from benchmarks.processes import launch
+from benchmarks.processes import launch, matching
 
 QUICK = 8  # seconds: a process quicker than this is timed three times
 
@@ -41,11 +40,9 @@ def time_job(name: str, path: Path) -> dict[str, Any]:
     if job.peer is None:
         return row
     gain = 1.0
-    if job.peer == "biolith":
-        peer = measure(
-            [os.environ.get("BIOLITH_PYTHON", sys.executable), "benchmarks/peer_biolith.py", path],
-            True,
-        )
+    if job.peer.startswith("biolith"):
+        python, devices = os.environ.get("BIOLITH_PYTHON", sys.executable), job.peer.split()[1]
+        peer = measure([python, "benchmarks/peer_biolith.py", devices, path], compiles=True)
         # The ratios are of effective draws a second.
         gain = ours["answer"].pop() / peer["answer"].pop()
     else:
@@ -57,9 +54,8 @@ def time_job(name: str, path: Path) -> dict[str, Any]:
 
 
 def table(words: list[str]) -> pd.DataFrame:
-    names = [name for name in JOBS if any(word in name for word in words)]
     with tempfile.TemporaryDirectory() as folder:
         return pd.DataFrame.from_dict(
-            {name: time_job(name, Path(folder) / "table.csv") for name in tqdm(names, leave=False)},
+            {name: time_job(name, Path(folder) / "table.csv") for name in matching(JOBS, words)},
             "index",
         )

@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 ROOT = Path(__file__).parent.parent
 
@@ -42,3 +44,8 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
+
+
+def matching(names: Iterable[str], words: list[str]) -> Iterable[str]:
+    """The names that hold any of the words, with a progress bar."""
+    return tqdm([name for name in names if any(word in name for word in words)], leave=False)

@@ -9,11 +9,10 @@ import jax
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from tqdm import tqdm
 
 import jaxocc as jo
 from benchmarks.jobs import STATIC, THIRTEEN, long, one_season, simulated, thirteen
-from benchmarks.processes import call, timed
+from benchmarks.processes import call, matching, timed
 from jaxocc.inference.optimiser import Run
 from jaxocc.inference.running import maximise
 
@@ -124,19 +123,11 @@ def reading() -> dict[str, Any]:
 
 
 def table(words: list[str]) -> pd.DataFrame:
-    figures = {}
-    for job in tqdm(
-        [
-            each
-            for each in (gradient, tenfold, million_sites, reading)
-            if any(word in each.__name__ for word in words)
-        ],
-        leave=False,
-    ):
-        result = call(job)
-        figures |= {
-            (job.__name__, key): value
-            for key, value in result.items()
-            if key not in ("process", "answer")
-        }
+    jobs = {job.__name__: job for job in (gradient, tenfold, million_sites, reading)}
+    figures = {
+        (name, key): value
+        for name in matching(jobs, words)
+        for key, value in call(jobs[name]).items()
+        if key not in ("process", "answer")
+    }
     return pd.Series(figures).to_frame("measured")

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 import jaxocc as jo
 from benchmarks.jobs import long, simulated
-from benchmarks.processes import call, timed
+from benchmarks.processes import call, matching, timed
 
 SIZES = (100, 1000, 10_000)
 PATIENCE = 1.5
@@ -112,9 +111,7 @@ def measure(family: str, sites: int, skipped: list[str]) -> dict[str, Any]:
 
 def table(words: list[str]) -> pd.DataFrame:
     cells: dict[Any, dict[int, str]] = {}
-    for family in tqdm(
-        [name for name in FAMILIES if any(word in name for word in words)], leave=False
-    ):
+    for family in matching(FAMILIES, words):
         skipped: list[str] = []
         for sites in SIZES:
             result = call(measure, family, sites, skipped)

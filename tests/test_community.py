@@ -4,6 +4,7 @@ import pytest
 from scipy.special import expit
 
 import jaxocc as jo
+from benchmarks import communities
 from tests.support import compilations, grid, long, shared
 from tests.test_fish import catches_of
 from tests.test_fish import community as fish
@@ -120,34 +121,10 @@ def test_seasons_false_positives_and_fish():
     assert scores["expected"] == pytest.approx(scores["present"], rel=0.25)
 
 
-def hubbard_brook():
-    frame = pd.read_csv(shared("data/hubbard_brook.csv")).dropna(subset=["day", "tod"])
-    frame = frame.melt(list(frame.columns[:6]), var_name="species", value_name="y")
-    return jo.Occupancy(jo.Dynamic("~ elev"), jo.Detection("~ day + tod")), jo.Surveys.from_long(
-        frame, "y", "site", "year", "visit", "species"
-    )
-
-
-def swiss_birds():
-    folder = shared("data/mhb2014")
-    counts = pd.read_csv(folder / "counts.csv").melt(
-        ["siteID", "species"], var_name="visit", value_name="y"
-    )
-    counts = counts.assign(visit=counts["visit"].str[-1].astype(int), y=counts["y"].clip(upper=1))
-    frame = (
-        counts.merge(pd.read_csv(folder / "sites.csv"))
-        .merge(pd.read_csv(folder / "visits.csv"))
-        .dropna(subset=["date", "dur"])
-    )
-    model = jo.Occupancy(
-        jo.Static("~ elev + I(elev**2) + forest"), jo.Detection("~ date + I(date**2) + dur")
-    )
-    return model, jo.Surveys.from_long(frame, "y", "siteID", visit="visit", species="species")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [hubbard_brook, swiss_birds])
-def test_real_communities_converge(case):
-    model, surveys = case()
-    posterior = jo.sample(jo.Community(model), surveys)
+def test_real_communities_converge():
+    """The Swiss birds take NUTS ten minutes: `python -m benchmarks communities` samples those."""
+    shared("data")
+    posterior = jo.sample(*communities.hubbard_brook())
     assert "r_hat" not in {problem.kind for problem in posterior.problems}
+    assert jo.fit(*communities.swiss_birds()).problems == []
