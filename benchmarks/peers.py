@@ -1,4 +1,5 @@
-"""Cold is a whole process, from start to exit. Warm is the median of later repeats in one process.
+"""Cold is a whole process, from start to exit, and first its one call, with compilation but not
+imports. Warm is the median of later repeats in one process.
 
 Both sides read the same file. biolith runs in the Python that BIOLITH_PYTHON names, or in this one.
 """
@@ -16,27 +17,29 @@ import pandas as pd
 from benchmarks.jobs import JOBS
 from benchmarks.processes import launch, matching
 
+TIMES = ("cold", "first", "warm")
 QUICK = 8  # seconds: a process quicker than this is timed three times
 
 
 def measure(command: list[Any], compiles: bool, share: float = 1.0) -> dict[str, Any]:
     first = launch([*command, 1])
     quick = first["process"] < QUICK
-    cold = statistics.median(
-        each["process"] for each in [first, *(launch([*command, 1]) for _ in range(2 * quick))]
-    )
+    processes = [first, *(launch([*command, 1]) for _ in range(2 * quick))]
+    cold = statistics.median(each["process"] for each in processes)
+    call = statistics.median(each["seconds"][0] for each in processes)
     repeat = first["seconds"][0] < 1 or (compiles and first["process"] < 60)
     warm = statistics.median(
         launch([*command, 4 if quick else 2])["seconds"][1:] if repeat else first["seconds"]
     )
-    return first | {"cold": cold + warm * (1 / share - 1), "warm": warm / share}
+    rest = warm * (1 / share - 1)
+    return first | {"cold": cold + rest, "first": call + rest, "warm": warm + rest}
 
 
 def time_job(name: str, path: Path) -> dict[str, Any]:
     job = JOBS[name]
     job.table().to_csv(path, index=False)
     ours = measure([sys.executable, "-m", "benchmarks.worker", name, path], compiles=True)
-    row = {key: ours[key] for key in ("cold", "warm", "MB")}
+    row = {key: ours[key] for key in (*TIMES, "MB")}
     if job.peer is None:
         return row
     gain = 1.0
@@ -48,8 +51,8 @@ def time_job(name: str, path: Path) -> dict[str, Any]:
     else:
         peer = measure(["Rscript", "benchmarks/peers.R", job.peer, path], False, job.peer_share)
     gaps = np.subtract(ours["answer"], peer["answer"])
-    row |= {f"peer {key}": peer[key] for key in ("cold", "warm", "MB")}
-    row |= {f"{key} ratio": gain * peer[key] / ours[key] for key in ("cold", "warm")}
+    row |= {f"peer {key}": peer[key] for key in (*TIMES, "MB")}
+    row |= {f"{key} ratio": gain * peer[key] / ours[key] for key in TIMES}
     return row | {"ours - peer": f"{gaps.min():+.1g} to {gaps.max():+.2g}"}
 
 

@@ -12,6 +12,12 @@ from typing import Any
 from tqdm import tqdm
 
 ROOT = Path(__file__).parent.parent
+# A child's peak memory starts from its parent's, so a small process stands between.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def launch(command: list[Any], **variables: str) -> dict[str, Any]:
@@ -20,15 +26,11 @@ def launch(command: list[Any], **variables: str) -> dict[str, Any]:
         os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "TQDM_DISABLE": "1"} | variables
     )
     start = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, cwd=ROOT, env=environment
-    ) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return {"process": time.perf_counter() - start, "MB": usage.ru_maxrss / 1024} | json.loads(
-        output.splitlines()[-1]
+    whole = [sys.executable, "-S", "-c", METER, *map(str, command)]
+    output = subprocess.check_output(whole, cwd=ROOT, env=environment)
+    *_, answer, kilobytes = output.splitlines()
+    return {"process": time.perf_counter() - start, "MB": int(kilobytes) / 1024} | json.loads(
+        answer
     )
 
 

@@ -62,7 +62,7 @@ def tenfold() -> dict[str, Any]:
         name: [best(partial(thirteen, simulated(*size))) for size in pair]
         for name, pair in sizes.items()
     }
-    times["100 to 1,000 species"] = [best(many_species(count), 1) for count in (100, 1000)]
+    times["100 to 1,000 species"] = [best(many_species(count)) for count in (100, 1000)]
     return {name: large / small for name, (small, large) in times.items()}
 
 

@@ -15,7 +15,6 @@ from jaxocc.inference.checkpoints import remembered
 from jaxocc.inference.optimiser import Outcome, Run, climb, outcome_of, request_of
 from jaxocc.kernels import devices
 from jaxocc.kernels.compiling import program
-from jaxocc.models.likelihood import Likelihood
 from jaxocc.models.model import Block, Model
 from jaxocc.models.sums import Blocks, is_collective
 
@@ -25,12 +24,16 @@ WORKSPACE = 400  # a generous guess at the bytes that a gradient needs for each 
 
 
 @program(0)
-def _climb_queue(structure: Model, groups: Blocks, requests: jax.Array) -> jax.Array:
-    """Runs of one likelihood, one after another, up to the first blank request."""
+def _climb_queue(structure: Model, groups: Blocks, requests: jax.Array, weights: Any) -> jax.Array:
+    """Runs one after another, up to the first blank request. Each may have `weights` of its own."""
     size = requests.shape[2] - 3
 
     def step(number: jax.Array, replies: jax.Array) -> jax.Array:
-        return replies.at[number].set(climb(structure, groups, requests[number]))
+        own = [
+            each._replace(weight=stack[number])
+            for each, stack in zip(groups, weights, strict=False)
+        ]
+        return replies.at[number].set(climb(structure, tuple(own) or groups, requests[number]))
 
     replies = jnp.zeros((len(requests), (size + 2) * size + 2))
     return jax.lax.fori_loop(0, (requests[:, 0, -2] > 0).sum(), step, replies)
@@ -79,23 +82,39 @@ def _stay(arrays: Any) -> Any:
 
 
 def _one_by_one(runs: Sequence[Run]) -> Iterable[Outcome]:
-    def capacity(likelihood: Likelihood) -> int:
-        """Calls cost more than short climbs do, so those share one."""
-        cells = sum(array.size for array in jax.tree.leaves(likelihood.groups))
-        return QUEUE if cells < QUICK and len(likelihood.pinned) <= 64 else 1
+    """Calls cost more than short climbs do, so those that differ only in weights and starts share one."""
 
-    def execute(queue: list[Run], place: Callable) -> list[Outcome]:
-        likelihood, first = queue[0].likelihood, request_of(queue[0])
-        requests = np.zeros((capacity(likelihood), *first.shape))
-        requests[: len(queue)] = [first, *map(request_of, queue[1:])]
-        replies = _climb_queue(likelihood.structure, place(likelihood.compact), requests)
+    def sharing(run: Run) -> tuple[Model, list[int], int]:
+        likelihood = run.likelihood
+        arrays = [
+            array
+            for each in likelihood.compact
+            for array in (each.y, *each.design.values(), *each.columns.values())
+        ]
+        is_quick = sum(array.size for array in arrays) < QUICK and len(likelihood.pinned) <= 64
+        return likelihood.structure, list(map(id, arrays)), QUEUE if is_quick else 1
+
+    def execute(task: tuple[list[Run], int], place: Callable) -> list[Outcome]:
+        queue, capacity = task
+        likelihood, requests = queue[0].likelihood, [request_of(run) for run in queue]
+        requests += [0 * requests[0]] * (capacity - len(queue))
+        groups, weights = likelihood.compact, []
+        if capacity > 1:
+            padded = (
+                run.likelihood.compact for run in itertools.islice(itertools.cycle(queue), capacity)
+            )
+            weights = [
+                np.array([each.weight for each in alike]) for alike in zip(*padded, strict=True)
+            ]
+            groups = tuple(each._replace(weight=None) for each in groups)  # type: ignore[arg-type]
+        replies = _climb_queue(likelihood.structure, place(groups), np.array(requests), weights)
         return list(map(outcome_of, queue, np.asarray(replies)))
 
     queues = []
-    for likelihood, alike in itertools.groupby(runs, lambda run: run.likelihood):
-        while queue := list(itertools.islice(alike, capacity(likelihood))):
-            queues.append(queue)
-    collective = any(is_collective(queue[0].likelihood.groups) for queue in queues)
+    for (*_, capacity), alike in itertools.groupby(runs, sharing):
+        while queue := list(itertools.islice(alike, capacity)):
+            queues.append((queue, capacity))
+    collective = any(is_collective(queue[0].likelihood.groups) for queue, _ in queues)
     return itertools.chain.from_iterable(side_by_side(execute, queues, collective))
 
 

@@ -102,8 +102,10 @@ class Likelihood:
 
     def undetermined(self) -> tuple[str, str] | None:
         """A parameter and term about which the sites that have any weight say nothing."""
+        absent = [np.asarray(blocks.weight) == 0 for blocks in self.sites]
         for name, predictor in self.predictors.items():
-            if (rank := predictor.rank - predictor.n_random) < 2:
+            rank = predictor.rank - predictor.n_random
+            if rank < 2 or sum(map(np.vdot, predictor.leverages, absent)) < 0.999:
                 continue
             gram = np.zeros((rank, rank))
             for blocks in self.groups:

@@ -147,6 +147,17 @@ class Predictor:
         totals = [np.asarray(part)[:, : self.rank].sum((0, 2)) for part in self.blocks]
         return self._averaged(totals)
 
+    @cached_property
+    def leverages(self) -> list[np.ndarray]:
+        """Each site's, by group. Sites that alone inform some direction have at least 1 between them."""
+        return [
+            (np.asarray(blocks)[:, : self.rank - self.n_random] ** 2)
+            .reshape(len(sites), -1, sites.shape[1])
+            .sum(1)
+            / self.size
+            for blocks, (sites, _) in zip(self.blocks, self.layout.groups, strict=True)
+        ]
+
     def spans(self, other: "Predictor") -> bool:
         """Whether this predictor can take every value that the other can."""
         if self is other:
