@@ -124,6 +124,7 @@ def test_bad_chains_are_named():
     ] and "for b" in problems[1]
 
 
+@pytest.mark.slow
 def test_the_numpyro_model_can_be_built_on(posterior):
     program = jo.numpyro_model(STATIC, posterior.surveys)
 
@@ -160,6 +161,7 @@ def test_published_water_voles():
     )
 
 
+@pytest.mark.slow
 def test_fish_presence_from_a_posterior_with_catchability():
     blank = jo.Catches.from_long(
         community(species=1).drop(columns=["q", "count"]).assign(a=0, b=0, c=0),

@@ -77,6 +77,7 @@ def test_laplace_agrees_with_nuts_and_both_beat_separate_fits(tmp_path):
     assert str(jo.load(tmp_path / "community")[4]) == str(exact[4])
 
 
+@pytest.mark.slow
 def test_species_never_detected():
     frame = birds(80, 30, level=-2.5)[0]
     seen = frame[frame.groupby("species")["y"].transform("any")]

@@ -58,6 +58,7 @@ TWO = pd.DataFrame({"sample": [1, 2], "species": "x", "count": [0, 2], "area": 2
 
 
 @pytest.mark.parametrize("prior", FIXED, ids=lambda prior: type(prior).__name__)
+@pytest.mark.slow
 def test_likelihood_presence_and_sampler_equal_direct_sums(prior):
     catches, mass = catches_of(TWO, passes=2), abundance(prior, 6)
     joint = mass * stats.binom.pmf([[0], [2]], FISH, 0.51)
@@ -332,6 +333,7 @@ def test_selection_by_deviance_and_runs_test():
     )
 
 
+@pytest.mark.slow
 def test_catch_trials():
     rng = np.random.default_rng(0)
     trials = pd.DataFrame(
@@ -356,6 +358,7 @@ def test_catch_trials():
         jo.fit(model, trials.assign(known=1))
 
 
+@pytest.mark.slow
 def test_removal_with_varying_q():
     frame = community(samples=150, species=2).drop(columns=["q", "count"]).assign(a=0, b=0, c=0)
     blank = jo.Catches.from_long(frame, ["a", "b", "c"], area="area")

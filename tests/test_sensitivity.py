@@ -73,6 +73,7 @@ def test_derivatives_equal_refitting():
     )
 
 
+@pytest.mark.slow
 def test_presence_in_q_k_and_s2():
     frame = community(species=1)
 
@@ -160,6 +161,7 @@ def test_power_agrees_with_the_information():
     assert result.power == pytest.approx(stats.norm.cdf(z - 1.96), abs=3 * result.se)
 
 
+@pytest.mark.slow
 def test_allocation():
     table = jo.allocate(STATIC, TRUTH, 10_000, site_cost=5, visit_cost=5, visits=[2, 6])
     np.testing.assert_allclose(

@@ -86,6 +86,8 @@ def _one_by_one(runs: Sequence[Run]) -> Iterable[Outcome]:
 
     def sharing(run: Run) -> tuple[Model, list[int], int]:
         likelihood = run.likelihood
+        if is_collective(likelihood.groups):
+            return likelihood.structure, [], 1
         arrays = [
             array
             for each in likelihood.compact
