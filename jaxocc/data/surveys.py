@@ -222,10 +222,11 @@ class Surveys(Report):
 
     def over(self, seasons: pd.Index) -> Self:
         """The same visits within a longer run of seasons."""
-        sites, old = np.divmod(self.cells, len(self.seasons))
-        places = seasons.get_indexer(self.seasons)[old]
-        if np.any(np.diff(seasons.get_indexer(self.seasons)) < 0):
+        positions = seasons.get_indexer(self.seasons)
+        if np.any(np.diff(positions) < 0):
             raise InputError(f"The seasons must come in the order {listing(seasons)}.")
+        sites, old = np.divmod(self.cells, len(self.seasons))
+        places = positions[old]
         column = season_column(seasons, places, self.frame[self.names.season])
         return replace(
             self,
